@@ -6,7 +6,7 @@ const GAP_SECONDS = 5;
 
 // Each series is a sample's field, which is also its CSS class, and a label.
 const CHARTS = [
-  { title: "Requests per second", format: formatNumber, series: { ok: "ok", errors: "errors" } },
+  { title: "Requests/s", format: formatNumber, series: { ok: "ok", errors: "errors" } },
   { title: "Latency", format: formatSeconds, series: { p50: "p50", p99: "p99" } },
   { title: "Batch size", format: formatNumber, series: { batch: "mean rows" } },
   { title: "Queue depth", format: formatNumber, series: { queued: "rows waiting" } },
@@ -50,7 +50,6 @@ function difference(before, after, bounds) {
   const timed = growth((at) => at.latency_count);
   const counts = bounds.map((_, index) => growth((at) => at.latency_counts[index]));
   return {
-    rate: all / seconds,
     ok: ok / seconds,
     errors: (all - ok) / seconds,
     p50: timed > 0 ? valueAtRank(0.5 * timed, counts, bounds) : undefined,

@@ -18,11 +18,10 @@ export class ModelCard {
   update(model, status) {
     this.model = model;
     this.#history.add(model.counters, status);
-    const rate = this.#history.latest.rate;
     setText(this.#part("h2"), model.name);
     setText(this.#part(".version"), model.version === null ? "" : `version ${model.version}`);
     setState(this.#part(".state"), model.state === "serving" && model.problem ? "outdated" : model.state);
-    setText(this.#part(".pulse"), rate === undefined ? "" : `${formatNumber(rate)} requests/s`);
+    setText(this.#part(".pulse"), pulse(this.#history.latest));
     this.#showBody();
   }
 
@@ -34,7 +33,7 @@ export class ModelCard {
     this.#part(".while-serving").hidden = !model.counters;
     if (!model.counters) return;
 
-    setText(this.#part(".verdict"), sentence(model.name, model.batching));
+    setText(this.#part(".batching"), sentence(model.name, model.batching));
     this.#part(".verdict").classList.toggle("unmerged", !model.merges);
     setText(this.#part(".text"), model.text ? sentence("It", model.text) : "");
     this.#charts.draw(this.#history);
@@ -73,6 +72,12 @@ function setRows(table, rows) {
     const row = body.rows[index] ?? body.insertRow();
     cells.forEach((text, column) => setText(row.cells[column] ?? row.insertCell(), text));
   });
+}
+
+function pulse({ ok, errors }) {
+  if (ok === undefined) return "";
+  const rate = `${formatNumber(ok + errors)} requests/s`;
+  return errors > 0 ? `${rate} · ${formatNumber(errors)} errors/s` : rate;
 }
 
 function sentence(subject, rest) {

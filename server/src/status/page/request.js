@@ -26,11 +26,11 @@ export class RequestPanel {
     if (line === this.#part(".curl").textContent) return;
     this.#part(".curl").textContent = line;
     this.#example = example;
-    this.#body = undefined;
     this.#fill();
   }
 
   async #fill() {
+    this.#body = undefined;
     if (!this.#root.open) return;
     const editor = this.#part("textarea");
     try {
@@ -121,5 +121,6 @@ function describe({ status, headers }) {
 
 function cut(text) {
   const more = text.length - LONGEST_SHOWN;
-  return more > 0 ? `${text.slice(0, LONGEST_SHOWN)}\n… and ${more.toLocaleString("en")} more characters` : text;
+  if (more <= 0) return text;
+  return `${text.slice(0, LONGEST_SHOWN)}\n… and ${more.toLocaleString("en")} more characters`;
 }
