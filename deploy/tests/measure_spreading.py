@@ -1,0 +1,44 @@
+"""The batches that one load makes on one replica, and on three under each of HAProxy's policies."""
+
+import argparse
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from balancer import CONFIG, haproxy
+from programs import free_port, jitney_at, loadtest
+
+# A fixed wait stands in for a slow run. Real work would make the replicas compete for this machine's cores.
+REPLICA = ["--demo", "--batch-timeout-micros=5000", "--max-batch-size=32", "--num-batch-threads=1"]
+POLICIES = {
+    # With no `maxconn`, the first replica never overflows.
+    "One replica": "balance first",
+    "Three, `roundrobin`": "balance roundrobin",
+    "Three, `leastconn`": "balance leastconn",
+    "Three, `first` with `maxconn 32`": "balance first\n    default-server maxconn 32",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("deploy/measure spreading", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=2, help="of each run")
+    arguments, ports = parser.parse_args(), [free_port() for _ in range(3)]
+    results = defaultdict(list)
+    with ExitStack() as stack:
+        for port in ports:
+            stack.enter_context(jitney_at(port, *REPLICA))
+        for _ in range(arguments.rounds):
+            for name, policy in POLICIES.items():
+                with haproxy(ports, CONFIG.replace("balance leastconn", policy)) as url:
+                    run = loadtest(url, "--rate=2000", f"--duration={arguments.seconds}s", "--warmup=200ms")
+                assert not run["errors"], run["errors"]
+                results[name].append(run["batch_size"]["mean"])
+
+    print("| Replicas and policy | Mean batch | Range |\n|---|---:|---:|")
+    for name, means in results.items():
+        print(f"| {name} | {median(means):.1f} | {min(means):.1f} to {max(means):.1f} |")
+
+
+if __name__ == "__main__":
+    main()
