@@ -23,7 +23,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::{
     Error,
     job::Job,
-    policy::{Batch, BatchQueue, QueueId, Scheduler, Task},
+    policy::{Arrival, Batch, BatchQueue, QueueId, Scheduler},
     request::LaneKey,
     riders::Riders,
     run::Runner,
@@ -90,10 +90,15 @@ impl Driver {
         (state.phase == Phase::Open).then(|| state.scheduler.add(queue, runner))
     }
 
-    pub fn push(&self, queue: QueueId, now: Instant, lane: LaneKey, job: Job) -> Result<(), Error> {
-        let expires = job.expires();
+    pub fn push(
+        &self,
+        queue: QueueId,
+        now: Instant,
+        arrival: Arrival<LaneKey, Job>,
+        expires: Option<Instant>,
+    ) -> Result<(), Error> {
         let mut state = self.lock();
-        let due = state.scheduler.push(queue, now, lane, job);
+        let due = state.scheduler.push(queue, now, arrival);
         if due.is_ok() && expires.is_some_and(|at| state.timekeeper_alarm.is_none_or(|alarm| at < alarm)) {
             state.timekeeper_alarm = expires;
             self.timekeeper.unpark();

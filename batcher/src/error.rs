@@ -1,4 +1,9 @@
-use std::{fmt, io, sync::Arc, time::Duration};
+use std::{
+    fmt, io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::SettingsError;
 
@@ -47,6 +52,15 @@ pub enum Error {
     OutputLength { output: usize, shape: Vec<usize>, length: usize },
     #[error("the request was split, and the outputs of its pieces cannot be joined: {reason}")]
     PiecesDiffer { reason: String },
+}
+
+/// Runs code that the library's user wrote.
+pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        Err(Error::Panicked { message: message.unwrap_or("no message").to_owned() })
+    })
 }
 
 /// What bounds a request's time.

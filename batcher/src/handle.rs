@@ -12,8 +12,13 @@ use std::{
 };
 
 use crate::{
-    CostCurve, Error, Limits, Reply, Request, Tensor, TimeLimit, driver::Driver, job::Job, policy::QueueId,
-    request::LaneKey, run::Runner, ticket::Ticket,
+    CostCurve, Error, Limits, Reply, Request, Tensor, TimeLimit,
+    driver::Driver,
+    job::Job,
+    policy::{Arrival, Party, QueueId},
+    request::LaneKey,
+    run::Runner,
+    ticket::Ticket,
 };
 
 pub(crate) type EmptyOutputs = Box<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
@@ -33,6 +38,14 @@ pub(crate) struct Handle {
     runner: Arc<Runner>,
 }
 
+/// A request, with what its queue needs to know of it.
+struct Sorted {
+    request: Request,
+    lane: LaneKey,
+    rows: usize,
+    length: usize,
+}
+
 /// What waits in a queue for a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,7 +59,20 @@ impl Queue {
     /// Admits or refuses the request now, whether or not the future is polled. Dropping the future withdraws
     /// the rows that have not started to run.
     pub fn submit(&self, request: impl Into<Request>) -> ReplyFuture {
-        ReplyFuture(self.0.admit(request.into()).unwrap_or_else(|error| Pending::Ready(Some(Err(error)))))
+        ReplyFuture::new(self.0.admit(request.into()))
+    }
+
+    /// Submits one request whose `parts` need not have the same shapes, such as texts of different lengths.
+    ///
+    /// They are admitted or refused together, with the first one's deadline and priority. Each is batched by its own
+    /// length, and other callers get a turn after each batch of them. The reply has their outputs joined in order, so
+    /// those must have one shape: see [`Request::map_outputs`]. If one part fails, the request does.
+    pub fn submit_parts(&self, mut parts: Vec<Request>) -> ReplyFuture {
+        ReplyFuture::new(match parts.len() {
+            0 => Err(Error::NoRows),
+            1 => self.0.admit(parts.remove(0)),
+            _ => self.0.admit_parts(parts),
+        })
     }
 
     /// Refuses early, to spare the work of making a request that [`submit`](Self::submit) would turn away. It
@@ -83,6 +109,44 @@ impl Handle {
     }
 
     fn admit(&self, request: Request) -> Result<Pending, Error> {
+        let Sorted { request, lane, rows, length } = self.sort(request)?;
+        if rows == 0 {
+            let outputs = self.empty_outputs.as_ref().ok_or(Error::NoRows)?(&request.inputs);
+            let reply = Reply {
+                outputs: request.finish(outputs)?,
+                batch_size: 0,
+                queue_time: Duration::ZERO,
+                compute_time: Duration::ZERO,
+            };
+            return Ok(Pending::Ready(Some(Ok(reply))));
+        }
+        self.push(rows, request.deadline, |_, ticket| {
+            Arrival::Task(lane, Job::new(request, rows, length, ticket.clone()))
+        })
+    }
+
+    fn admit_parts(&self, parts: Vec<Request>) -> Result<Pending, Error> {
+        let Request { deadline, level, .. } = parts[0];
+        let parts = parts.into_iter().map(|part| self.sort(Request { deadline, level, ..part }));
+        let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
+        if parts.iter().any(|part| part.rows == 0) {
+            return Err(Error::NoRows);
+        }
+        self.push(
+            parts.iter().map(|part| part.rows).fold(0, usize::saturating_add),
+            deadline,
+            |now, ticket| {
+                let jobs =
+                    parts.into_iter().scan(0usize, |next_row, Sorted { request, lane, rows, length }| {
+                        let first_row = std::mem::replace(next_row, next_row.saturating_add(rows));
+                        Some((lane, Job::new(request, rows, length, ticket.clone()).part_at(first_row)))
+                    });
+                Arrival::Party(Party::new(now, jobs.collect()))
+            },
+        )
+    }
+
+    fn sort(&self, request: Request) -> Result<Sorted, Error> {
         let Runner { rules, layout, .. } = &*self.runner;
         let (settings, request) = (&rules.settings, request.under(&rules.settings));
         let (length, lengths_agree) = layout.length(&request.inputs);
@@ -91,18 +155,21 @@ impl Handle {
             None => (request.rows()?, request.lane(pads.then_some(layout))),
             Some(rows) => (rows.max(1), LaneKey::default()),
         };
-        if rows == 0 {
-            let outputs = self.empty_outputs.as_ref().ok_or(Error::NoRows)?(&request.inputs);
-            let reply =
-                Reply { outputs, batch_size: 0, queue_time: Duration::ZERO, compute_time: Duration::ZERO };
-            return Ok(Pending::Ready(Some(Ok(reply))));
-        }
+        Ok(Sorted { request, lane, rows, length })
+    }
+
+    fn push(
+        &self,
+        rows: usize,
+        deadline: Option<Instant>,
+        arrival: impl FnOnce(Instant, &Arc<Ticket>) -> Arrival<LaneKey, Job>,
+    ) -> Result<Pending, Error> {
         let now = Instant::now();
-        if request.deadline.is_some_and(|deadline| deadline <= now) {
+        if deadline.is_some_and(|deadline| deadline <= now) {
             return Err(Error::Expired { waited: Duration::ZERO, limit: TimeLimit::Deadline });
         }
-        let ticket = Arc::new(Ticket::new(now, rows, request.deadline, settings.request_timeout));
-        let pushed = self.driver.push(self.id, now, lane, Job::new(request, rows, length, ticket.clone()));
+        let ticket = Arc::new(Ticket::new(now, rows, deadline, self.runner.rules.settings.request_timeout));
+        let pushed = self.driver.push(self.id, now, arrival(now, &ticket), ticket.expires());
         let is_overloaded = matches!(pushed, Err(Error::QueueFull { .. } | Error::WouldBeLate { .. }));
         // Reading first keeps the flag's cache line shared between cores.
         if self.is_overloaded.load(Ordering::Relaxed) != is_overloaded {
@@ -147,6 +214,12 @@ pub struct ReplyFuture(Pending);
 enum Pending {
     Ready(Option<Result<Reply, Error>>),
     Queued(Arc<Ticket>),
+}
+
+impl ReplyFuture {
+    fn new(admitted: Result<Pending, Error>) -> Self {
+        Self(admitted.unwrap_or_else(|error| Pending::Ready(Some(Err(error)))))
+    }
 }
 
 impl Future for ReplyFuture {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use crate::{
     Error, Request, Tensor,
     layout::Layout,
-    policy::{Level, Task},
+    policy::{Level, PartyId, Task},
     ticket::{Ride, Ticket},
 };
 
@@ -16,21 +16,28 @@ pub(crate) struct Job {
     length: usize,
     /// Its place in the request, once that has been split.
     first_row: Option<usize>,
+    /// Whether the request came in parts.
+    is_part: bool,
     is_finished: bool,
 }
 
 impl Job {
     pub fn new(request: Request, rows: usize, length: usize, ticket: Arc<Ticket>) -> Self {
-        Self { request, ticket, rows, length, first_row: None, is_finished: false }
+        Self { request, ticket, rows, length, first_row: None, is_part: false, is_finished: false }
+    }
+
+    pub fn part_at(mut self, first_row: usize) -> Self {
+        (self.first_row, self.is_part) = (Some(first_row), true);
+        self
     }
 
     /// Whether this is the first piece of a split request.
     pub fn starts_a_split(&self) -> bool {
-        self.first_row == Some(0)
+        self.first_row == Some(0) && !self.is_part
     }
 
     pub fn finish(mut self, result: Result<Ride, Error>, layout: &Layout) {
-        match result {
+        match result.and_then(|ride| Ok(Ride { outputs: self.request.finish(ride.outputs)?, ..ride })) {
             Ok(ride) => self.ticket.deliver(self.first_row.unwrap_or(0), self.rows, ride, layout),
             Err(error) => self.ticket.fail(error),
         }
@@ -65,6 +72,10 @@ impl Task for Job {
         self.request.level
     }
 
+    fn party(&self) -> Option<PartyId> {
+        self.is_part.then(|| Arc::as_ptr(&self.ticket).addr())
+    }
+
     fn split_front(&mut self, rows: usize) -> Self {
         let first_row = self.first_row.unwrap_or(0);
         self.first_row = Some(first_row + rows);
@@ -75,9 +86,10 @@ impl Task for Job {
             None => input.clone(),
         };
         let inputs = self.request.inputs.iter_mut().map(front).collect();
-        let request = Request { inputs, captured: self.request.captured.clone(), ..self.request };
+        let (captured, mapping) = (self.request.captured.clone(), self.request.mapping.clone());
+        let request = Request { inputs, captured, mapping, ..self.request };
         let mut piece = Self::new(request, rows, self.length, self.ticket.clone());
-        piece.first_row = Some(first_row);
+        (piece.first_row, piece.is_part) = (Some(first_row), self.is_part);
         piece
     }
 

@@ -1,9 +1,14 @@
-use std::time::{Duration, Instant};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use smallvec::SmallVec;
 
 use crate::{
-    Error, Settings, Tensor,
+    BoxError, Error, Settings, Tensor,
+    error::catching,
     layout::Layout,
     policy::{DEFAULT_LEVEL, LEAST_URGENT, Level},
 };
@@ -21,6 +26,18 @@ pub struct Request {
     pub(crate) may_pad: bool,
     pub(crate) deadline: Option<Instant>,
     pub(crate) level: Level,
+    pub(crate) mapping: Option<Mapping>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Mapping(Arc<MapOutputs>);
+
+type MapOutputs = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>, BoxError> + Send + Sync;
+
+impl fmt::Debug for Mapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// One caller's outputs, and how they came about.
@@ -55,6 +72,7 @@ impl Request {
             may_pad: true,
             deadline: None,
             level: DEFAULT_LEVEL,
+            mapping: None,
         }
     }
 
@@ -85,6 +103,22 @@ impl Request {
     /// Lets the request share a batch only with others of the same length.
     pub fn unpadded(self) -> Self {
         Self { may_pad: false, ..self }
+    }
+
+    /// Has the worker pass the request's own outputs through `map`, so that a summary need not keep its whole batch
+    /// in memory. If the request is split, each piece is mapped by itself.
+    pub fn map_outputs(
+        self,
+        map: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { mapping: Some(Mapping(Arc::new(map))), ..self }
+    }
+
+    pub(crate) fn finish(&self, outputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error> {
+        match &self.mapping {
+            Some(Mapping(map)) => catching(|| map(outputs).map_err(|error| Error::Function(error.into()))),
+            None => Ok(outputs),
+        }
     }
 
     /// Makes it run alone if the queue merges nothing.

@@ -2,7 +2,6 @@
 //! until only the requests that fail alone have the error.
 
 use std::{
-    any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Instant,
@@ -13,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::{
     BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, Reason, Tensor, TensorError,
+    error::catching,
     job::Job,
     layout::Layout,
     policy::{Batch, RetryBudget, Rules, Task},
@@ -66,8 +66,7 @@ impl Runner {
         on_success: impl FnOnce(Instant),
     ) -> Result<(), Vec<Job>> {
         let started = Instant::now();
-        let result = catch_unwind(AssertUnwindSafe(|| self.outputs(worker, &batch)))
-            .unwrap_or_else(|panic| Err(Error::Panicked { message: panic_message(&*panic) }));
+        let result = catching(|| self.outputs(worker, &batch));
         let finished = Instant::now();
         let duration = finished - started;
 
@@ -141,10 +140,4 @@ impl Runner {
         // Tasks in one lane have the same captured inputs, so the first one's stand for all.
         joined.chain(first.captured.as_ref().unwrap_or(&self.captured).iter().cloned().map(Ok)).collect()
     }
-}
-
-fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let message =
-        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    message.unwrap_or("no message").to_owned()
 }

@@ -3,6 +3,7 @@
 //! Whoever settles a ticket first decides the answer, and later answers are dropped.
 
 use std::{
+    collections::BTreeSet,
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -147,10 +148,13 @@ fn settle(mut state: MutexGuard<'_, State>, answer: Result<Reply, Error>) {
 
 /// Joins the rides of a request's pieces, in the order of their rows.
 fn stitch(mut rides: Vec<(usize, Ride)>, layout: &Layout) -> Result<Ride, Error> {
+    // Parts that rode in one batch have the same end, and its time counts once.
+    let runs: BTreeSet<_> = rides.iter().map(|(_, ride)| (ride.finished, ride.duration)).collect();
     rides.sort_unstable_by_key(|(first_row, _)| *first_row);
     let mut rides = rides.into_iter().map(|(_, ride)| ride);
     let mut whole = rides.next().expect("a split request has pieces");
     let rest: Vec<_> = rides.collect();
+    whole.duration = runs.iter().map(|(_, duration)| *duration).sum();
 
     for ride in &rest {
         if ride.outputs.len() != whole.outputs.len() {
@@ -158,7 +162,6 @@ fn stitch(mut rides: Vec<(usize, Ride)>, layout: &Layout) -> Result<Ride, Error>
             return Err(Error::PiecesDiffer { reason });
         }
         whole.batch_size = whole.batch_size.max(ride.batch_size);
-        whole.duration += ride.duration;
         whole.finished = whole.finished.max(ride.finished);
     }
     for (at, output) in

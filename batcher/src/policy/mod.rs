@@ -5,12 +5,12 @@
 //!
 //! # Invariants
 //! - Each admitted row leaves exactly once, unless it has expired or its caller has gone. Then it never runs.
-//! - A batch holds the first task in its lane's line. A request's rows leave in order.
+//! - A batch holds the first task in its lane's line. A task's rows leave in order.
 //! - A batch is never empty, never above the execution size or the token limit unless it is one
 //!   task that cannot be split, and never mixes lanes.
 //! - The rows waiting in a queue never exceed its capacity, unless they are one task that must run alone or
 //!   that only a measured batch size makes too large.
-//! - Nothing starves: not a low priority, an odd length, a large request or a quiet queue.
+//! - Nothing starves: not a low priority, an odd length, a large request, a party or a quiet queue.
 //! - `pull(now)` finds work whenever `due()` is at or before `now`, unless those callers have all gone.
 
 mod admission;
@@ -20,6 +20,7 @@ mod forecast;
 mod lane;
 mod lanes;
 mod lengths;
+mod parties;
 mod passing;
 mod queue;
 mod retries;
@@ -30,6 +31,7 @@ mod tests;
 
 use std::time::Instant;
 
+pub(crate) use parties::{Party, PartyId};
 pub(crate) use queue::BatchQueue;
 pub(crate) use retries::RetryBudget;
 pub use rules::Limits;
@@ -56,12 +58,21 @@ pub(crate) trait Task: Sized {
     /// Cuts off the first `rows` rows, which are fewer than all.
     fn split_front(&mut self, rows: usize) -> Self;
     fn level(&self) -> Level;
+    /// `None` unless its request came as several tasks.
+    fn party(&self) -> Option<PartyId>;
     /// The caller's own.
     fn deadline(&self) -> Option<Instant>;
     /// When its deadline or the request timeout runs out. Progress can put that off, but nothing brings it forward.
     fn expires(&self) -> Option<Instant>;
     /// False once it has expired, another of its pieces has failed, or its caller has gone.
     fn is_wanted(&self, now: Instant) -> bool;
+}
+
+/// One request, which is admitted whole or not at all.
+pub(crate) enum Arrival<K, T> {
+    /// With its lane.
+    Task(K, T),
+    Party(Party<K, T>),
 }
 
 #[derive(Debug)]

@@ -6,13 +6,14 @@ use std::{
 };
 
 use super::{
-    Batch, DEFAULT_LEVEL, Level, PROMOTED, Rules, Task,
+    Arrival, Batch, DEFAULT_LEVEL, Level, PROMOTED, Rules, Task,
     admission::{Admission, PoolLoad, Prospect, Work},
     backlog::{Amount, Tally},
     crowd::Crowd,
     forecast::{Forecast, Run},
     lane::{Order, Rank, Waiting},
     lanes::Lanes,
+    parties::{Parties, Turn},
     passing::Passing,
 };
 use crate::{Error, Reason};
@@ -25,10 +26,12 @@ const SMALLEST_SHARE: f64 = 100e-6;
 pub(crate) struct BatchQueue<K, T> {
     rules: Rules,
     lanes: Lanes<K, T>,
+    parties: Parties<K, T>,
     forecast: Forecast,
     admission: Admission,
     crowd: Crowd,
     running_batches: usize,
+    /// Without those of parties, which the crowd does not count.
     running_tasks: usize,
     next_serial: u64,
     passing: Passing,
@@ -50,6 +53,7 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
     pub fn new(rules: Rules) -> Self {
         Self {
             lanes: Lanes::new(),
+            parties: Parties::new(),
             forecast: Forecast::new(rules.curve.clone()),
             admission: Admission::new(),
             crowd: Crowd::default(),
@@ -65,13 +69,17 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
 
     /// The rows that are waiting, over all lanes.
     pub fn rows(&self) -> usize {
-        self.lanes.rows()
+        self.lanes.rows() + self.parties.resting().rows as usize
     }
 
     /// The seconds of worker time that they need.
     pub fn work(&self) -> f64 {
-        let Tally { whole, tasks, .. } = self.lanes.backlog().total;
+        let Tally { whole, tasks, .. } = self.with_resting(self.lanes.backlog().total);
         Work::of(whole, tasks, self.lanes.len(), &self.rules, &self.forecast).seconds()
+    }
+
+    fn with_resting(&self, in_line: Tally) -> Tally {
+        in_line.plus(Tally { whole: self.parties.resting(), ..Tally::default() })
     }
 
     pub(super) fn idle_workers(&self) -> usize {
@@ -82,31 +90,45 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
         self.lanes.tasks()
     }
 
-    /// Admits all of `task` or none of it.
     pub(super) fn push(
         &mut self,
         now: Instant,
-        key: K,
-        task: T,
+        arrival: Arrival<K, T>,
         pool: PoolLoad,
         discarded: &mut Vec<T>,
     ) -> Result<(), Error> {
-        let (rows, level) = (task.rows(), task.level());
-        let most = self.rules.largest_split_request;
-        if let Some(limit) = self.rules.largest_request(task.is_alone()).filter(|&limit| rows > limit) {
-            return Err(Error::TooLarge { rows, limit, setting: "max_batch_size" });
-        } else if rows > most && !task.is_alone() {
-            return Err(Error::TooLarge { rows, limit: most, setting: "max_enqueued_batches" });
-        }
-        let (own, time_to_deadline) = (Tally::of(&task, &self.rules), task.deadline().map(|at| at - now));
+        let (first, rows, own) = match &arrival {
+            Arrival::Task(_, task) => (task, self.rules.check_size([task])?, Tally::of(task, &self.rules)),
+            Arrival::Party(party) => {
+                let first = party.tasks().next().expect("a party has tasks");
+                (first, self.rules.check_size(party.tasks())?, party.tally(&self.rules))
+            }
+        };
+        let (level, time_to_deadline) = (first.level(), first.deadline().map(|at| at - now));
         let predicted =
             self.admit(now, discarded, |queue| queue.judge(rows, own, level, time_to_deadline, pool))?;
-
-        let rank = Rank { level, serial: self.next_serial };
-        self.next_serial += 1;
-        self.lanes.push(key, Waiting { rank, arrived: now, predicted, task }, &self.rules);
-        self.crowd.arrive(now, self.waiting_tasks() + self.running_tasks);
+        match arrival {
+            Arrival::Task(key, task) => self.enqueue(key, task, now, predicted),
+            Arrival::Party(party) => {
+                let turn = self.parties.add(party, &self.rules);
+                self.line_up(turn, predicted);
+            }
+        }
+        // A party's tasks are not that many callers, and batches do not wait while there is one.
+        if self.parties.is_empty() {
+            self.crowd.arrive(now, self.waiting_tasks() + self.running_tasks);
+        }
         Ok(())
+    }
+
+    fn line_up(&mut self, (tasks, arrived): Turn<K, T>, mut predicted: Option<Duration>) {
+        tasks.into_iter().for_each(|(key, task)| self.enqueue(key, task, arrived, predicted.take()));
+    }
+
+    fn enqueue(&mut self, key: K, task: T, arrived: Instant, predicted: Option<Duration>) {
+        let rank = Rank { level: task.level(), serial: self.next_serial };
+        self.next_serial += 1;
+        self.lanes.push(key, Waiting { rank, arrived, predicted, task }, &self.rules);
     }
 
     /// Whether the smallest of requests would be admitted, if it had no priority and no deadline.
@@ -152,7 +174,7 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
             return Err(Error::QueueFull { capacity });
         }
         let (ahead, lanes, stretch) =
-            (lanes.backlog().up_to(level), lanes.len(), self.passing.stretch(level));
+            (self.with_resting(lanes.backlog().up_to(level)), lanes.len(), self.passing.stretch(level));
         self.admission.judge(&Prospect {
             rules,
             forecast,
@@ -176,7 +198,8 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
     /// The automatic timeout. It never waits while there are other lanes to run, or a worker for each latecomer.
     fn worth_waiting_until(&self, free_workers: usize) -> Option<Instant> {
         let (waiting, (_, reason)) = (self.waiting_tasks(), self.lanes.first_due()?);
-        if reason != Reason::NoGainFromWaiting || self.closed || self.lanes.len() > 1 {
+        let has_more_to_run = self.lanes.len() > 1 || !self.parties.is_empty();
+        if reason != Reason::NoGainFromWaiting || self.closed || has_more_to_run {
             return None;
         }
         let present = waiting + self.running_tasks;
@@ -194,11 +217,14 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
         if settings.batch_timeout.is_some() || !settings.allowed_batch_sizes.is_empty() {
             return usize::MAX;
         }
-        let of_the_crowd = self.share_of(self.crowd.size(), SMALLEST_SHARE, free_workers);
         // Those present may be fewer than the crowd. Leaving some to another worker then costs one more run.
-        let present = self.waiting_tasks() + self.running_tasks;
+        let present = self.waiting_tasks() + self.parties.resting_tasks() + self.running_tasks;
         let of_those_present =
             self.share_of(present, SMALLEST_SHARE.max(self.forecast.fixed_cost()), free_workers);
+        if !self.parties.is_empty() {
+            return of_those_present.ceil() as usize;
+        }
+        let of_the_crowd = self.share_of(self.crowd.size(), SMALLEST_SHARE, free_workers);
         of_the_crowd.ceil().min(of_those_present.round()) as usize
     }
 
@@ -236,6 +262,7 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
             let (key, most_tasks, rules) = (key.clone(), self.most_tasks(free_workers), &self.rules);
             let back_of_the_line = self.next_serial;
             self.next_serial += 1;
+            let discarded_before = discarded.len();
             let mut order = Order { rules, now, reason, most_tasks, back_of_the_line, discarded };
             let cut = self.lanes.change(&key, rules, |lane| {
                 // A lane whose first caller has gone may no longer be first, or due.
@@ -246,14 +273,26 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
                 let batch = Some(lane.cut(&mut order)).filter(|batch| batch.rows > 0)?;
                 Some((batch, rank.level, predicted.map(|predicted| (arrived, predicted))))
             });
+            self.follow(&discarded[discarded_before..], now);
             let Some((mut batch, level, prediction)) = cut else { continue };
+            self.follow(&batch.tasks, now);
             self.let_nothing_starve(&batch, level);
             batch.uses_idle_cores = may_use_idle_cores && self.rules.idle_workers > 1 && self.rows() == 0;
-            let (rows, tasks) = ((batch.rows + batch.padding) as f64, batch.tasks.len());
+            let tasks = batch.tasks.iter().filter(|task| task.party().is_none()).count();
+            let rows = (batch.rows + batch.padding) as f64;
             let run = Run { rows, length: batch.length, uses_idle_cores: batch.uses_idle_cores };
             self.running_batches += 1;
             self.running_tasks += tasks;
             return Some((batch, Receipt { expected: self.forecast.time(run), run, tasks, prediction }));
+        }
+    }
+
+    /// Puts the next turn in line for each party whose last turn has `left`.
+    fn follow(&mut self, left: &[T], now: Instant) {
+        for task in left {
+            if let Some(turn) = self.parties.follow(task, now, &self.rules) {
+                self.line_up(turn, None);
+            }
         }
     }
 
@@ -285,7 +324,15 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
     /// Takes out the tasks that have expired or whose callers have gone.
     pub(super) fn discard(&mut self, now: Instant, discarded: &mut Vec<T>) {
         self.last_discard = Some(now);
-        self.lanes.discard(now, &self.rules, discarded);
+        // The rest of a party joins the line only when its turn has been discarded.
+        loop {
+            let before = discarded.len();
+            self.lanes.discard(now, &self.rules, discarded);
+            if self.parties.is_empty() || discarded.len() == before {
+                return;
+            }
+            self.follow(&discarded[before..], now);
+        }
     }
 
     /// Refuses new tasks, and makes those that wait due at once.

@@ -1,6 +1,7 @@
 //! A queue's settings, with what its cost curve says about those that were left out.
 
-use crate::{CostCurve, Settings, settings::DEFAULT_BATCH_TOKENS};
+use super::Task;
+use crate::{CostCurve, Error, Settings, settings::DEFAULT_BATCH_TOKENS};
 
 /// What a run costs beyond its tokens, counted in tokens, where that was not measured. A small transformer on one
 /// core takes about this long to read its weights.
@@ -79,8 +80,28 @@ impl Rules {
         self.settings.allowed_batch_sizes.iter().rfind(|&&size| size <= rows).map_or(rows, |&size| size)
     }
 
-    /// The most rows that one request may have, short of the capacity. A measured size refuses nobody.
-    pub fn largest_request(&self, is_alone: bool) -> Option<usize> {
+    /// The rows of one request's `tasks`, unless even an idle queue could not take them.
+    pub(super) fn check_size<'a, T: Task + 'a>(
+        &self,
+        tasks: impl IntoIterator<Item = &'a T>,
+    ) -> Result<usize, Error> {
+        let (mut total, mut is_one_run) = (0, false);
+        for task in tasks {
+            let rows = task.rows();
+            if let Some(limit) = self.largest_task(task.is_alone()).filter(|&limit| rows > limit) {
+                return Err(Error::TooLarge { rows, limit, setting: "max_batch_size" });
+            }
+            (is_one_run, total) = (total == 0 && task.is_alone(), rows.saturating_add(total));
+        }
+        let limit = self.largest_split_request;
+        if total > limit && !is_one_run {
+            return Err(Error::TooLarge { rows: total, limit, setting: "max_enqueued_batches" });
+        }
+        Ok(total)
+    }
+
+    /// The most rows that one task may have, short of the capacity. A measured size refuses nobody.
+    fn largest_task(&self, is_alone: bool) -> Option<usize> {
         let settings = &self.settings;
         match (is_alone, settings.enable_large_batch_splitting) {
             (true, _) => settings.max_batch_size,

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Batch, BatchQueue, Task, admission::PoolLoad, queue::Receipt};
+use super::{Arrival, Batch, BatchQueue, Task, admission::PoolLoad, queue::Receipt};
 use crate::{Error, cost::duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,12 +103,17 @@ impl<K: Hash + Eq + Clone, T: Task, C: Clone> Scheduler<K, T, C> {
         self.queues.get(&id).map_or((0, Duration::ZERO), |member| (member.queue.rows(), member.work))
     }
 
-    /// Admits a task, and says when its queue is due. That is `None` while no worker is free.
-    pub fn push(&mut self, id: QueueId, now: Instant, lane: K, task: T) -> Result<Option<Instant>, Error> {
+    /// Admits a request, and says when its queue is due. That is `None` while no worker is free.
+    pub fn push(
+        &mut self,
+        id: QueueId,
+        now: Instant,
+        arrival: Arrival<K, T>,
+    ) -> Result<Option<Instant>, Error> {
         let (pool, free_workers) = (self.load_beside(id, now)?, self.free_workers);
         self.has_lone_caller = self.turns.is_empty() && free_workers == self.running.len();
         let pushed = self.change(id, |Member { queue, .. }, discarded| {
-            queue.push(now, lane, task, pool, discarded)?;
+            queue.push(now, arrival, pool, discarded)?;
             Ok((free_workers > 0).then(|| queue.due(now, free_workers)).flatten())
         });
         pushed.unwrap_or(Err(Error::Closed))

@@ -6,7 +6,7 @@ use super::{
     simulator::{Call, Departure, History, ONE_ROW, World, simulate},
     workloads::{MINILM, MLP, Model},
 };
-use crate::Settings;
+use crate::{Settings, policy::Task};
 
 fn shared_pool(workers: usize, models: [Model; 2]) -> World {
     let settings = Settings { max_enqueued_batches: Some(10), ..Settings::default() };
@@ -85,4 +85,27 @@ fn small_requests_ride_between_the_pieces_of_a_large_one() {
     assert_eq!(overtakers(&history, |call| call.rows == 1).iter().max(), Some(&1));
     let on_its_own = Duration::from_secs_f64(500.0 / MINILM.ideal_rate(1));
     assert!(history.visits[0].latency.unwrap() < on_its_own.mul_f64(1.3));
+}
+
+#[test]
+fn single_texts_wait_for_one_batch_of_a_party_which_is_hardly_padded() {
+    for workers in [1, 2] {
+        let party = Call { rows: 2000, length: 128, is_party: true, ..ONE_ROW };
+        let singles = MINILM.poisson(0.02 * MINILM.ideal_rate(1), 0.0..4.0);
+        let history = simulate(&MINILM.world(workers, Settings::default()), singles.chain([party]));
+        assert!(history.visits[0].latency > Some(Duration::from_secs(4)), "it outlasts the singles");
+        assert_eq!(overtakers(&history, |call| !call.is_party).iter().max(), Some(&1));
+
+        let batches = || history.departures.iter().map(|it| &it.batch);
+        let padded: usize = batches().map(|batch| batch.rows * batch.length).sum();
+        let real: usize = batches().flat_map(|batch| &batch.tasks).map(Task::length).sum();
+        assert!((padded as f64) < 1.01 * real as f64, "{padded} for {real}");
+    }
+}
+
+#[test]
+fn a_lone_party_is_shared_between_the_workers() {
+    let party = Call { rows: 12, length: 32, is_party: true, ..ONE_ROW };
+    let latency = |workers| simulate(&MINILM.world(workers, Settings::default()), [party]).visits[0].latency;
+    assert!(latency(2).unwrap() < latency(1).unwrap().mul_f64(0.75));
 }

@@ -70,7 +70,8 @@ prop_compose! {
         deadline in option::weighted(impatience, millis(1..60)),
         hangs_up in option::weighted(impatience, millis(0..20)),
     ) -> Call {
-        Call { at, rows, length: if lane == 0 { 7 } else { length }, queue, lane, level, deadline, hangs_up }
+        let length = if lane == 0 { 7 } else { length };
+        Call { at, rows, length, is_party: false, queue, lane, level, deadline, hangs_up }
     }
 }
 
@@ -91,6 +92,14 @@ proptest! {
         if world.queues[0].1.run_time(1, 1).is_zero() {
             nothing_leaves_late(&history, rules, *world.workers.iter().min().unwrap());
         }
+    }
+
+    #[test]
+    fn a_partys_rows_leave_once_and_within_the_limits(world in world(), calls in calls()) {
+        let calls = calls.into_iter().map(|call| Call { is_party: call.rows > 2, ..call });
+        let (history, rules) = (simulate(&world, calls), &world.queues[0].0);
+        rows_leave_once_and_run_only_while_wanted(&history, rules);
+        limits_hold(&history, rules);
     }
 }
 
@@ -115,20 +124,24 @@ fn gives_up(history: &History, rules: &Rules) -> Vec<Duration> {
 }
 
 fn rows_leave_once_and_run_only_while_wanted(history: &History, rules: &Rules) {
-    let (gives_up, mut rows_left) = (gives_up(history, rules), vec![0; history.visits.len()]);
+    let (gives_up, mut left) = (gives_up(history, rules), vec![Vec::new(); history.visits.len()]);
     for departure in &history.departures {
         for task in &departure.batch.tasks {
             assert!(departure.at < gives_up[task.visit], "unwanted rows ran");
-            assert_eq!(std::mem::replace(&mut rows_left[task.visit], task.range.end), task.range.start);
+            left[task.visit].extend(task.range.clone());
         }
     }
     for (at, task) in &history.discards {
         assert!(*at >= gives_up[task.visit], "wanted rows were discarded");
-        assert_eq!(std::mem::replace(&mut rows_left[task.visit], task.range.end), task.range.start);
+        left[task.visit].extend(task.range.clone());
     }
-    let admitted =
-        history.visits.iter().map(|visit| if visit.refusal.is_some() { 0 } else { visit.call.rows });
-    assert_eq!(rows_left, admitted.collect::<Vec<_>>());
+    for (visit, mut left) in history.visits.iter().zip(left) {
+        if visit.call.is_party {
+            left.sort();
+        }
+        let admitted = if visit.refusal.is_some() { 0 } else { visit.call.rows };
+        assert_eq!(left, Vec::from_iter(0..admitted));
+    }
 }
 
 fn limits_hold(history: &History, Rules { settings, limits, .. }: &Rules) {
@@ -153,7 +166,7 @@ fn limits_hold(history: &History, Rules { settings, limits, .. }: &Rules) {
         for task in &batch.tasks {
             let call = history.visits[task.visit].call;
             assert_eq!((call.queue, call.lane), (departure.queue, lane));
-            assert!(may_split || task.range.len() == call.rows);
+            assert!(may_split || call.is_party || task.range.len() == call.rows);
         }
     }
 

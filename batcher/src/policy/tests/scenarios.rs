@@ -55,6 +55,7 @@ fn call(text: &str) -> Call {
     let after = |mark| text.split_once(mark).map(|(_, rest)| number(rest));
     let millis = |millis| Duration::from_millis(millis as u64);
     Call {
+        is_party: false,
         at: millis(after('@').unwrap()),
         rows: number(text.trim_start_matches(['X', 'Y', 'a', 'b', '!'])),
         length: after('x').unwrap_or(0),

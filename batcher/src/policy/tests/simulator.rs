@@ -14,7 +14,9 @@ use fastrand::Rng;
 
 use crate::{
     CostCurve, Error,
-    policy::{Batch, BatchQueue, DEFAULT_LEVEL, Level, QueueId, Rules, Scheduler, Task},
+    policy::{
+        Arrival, Batch, BatchQueue, DEFAULT_LEVEL, Level, Party, PartyId, QueueId, Rules, Scheduler, Task,
+    },
 };
 
 #[derive(Debug, Clone)]
@@ -33,6 +35,8 @@ pub struct Call {
     pub at: Duration,
     pub rows: usize,
     pub length: usize,
+    /// Whether each row is a task of its own, with a length of up to `length`.
+    pub is_party: bool,
     pub queue: usize,
     pub lane: usize,
     pub level: Level,
@@ -45,6 +49,7 @@ pub const ONE_ROW: Call = Call {
     at: Duration::ZERO,
     rows: 1,
     length: 0,
+    is_party: false,
     queue: 0,
     lane: 0,
     level: DEFAULT_LEVEL,
@@ -81,6 +86,7 @@ pub struct Departure {
 pub struct Rows {
     pub visit: usize,
     pub range: Range<usize>,
+    length: usize,
     caller: Rc<Caller>,
 }
 
@@ -100,7 +106,7 @@ impl Task for Rows {
     }
 
     fn length(&self) -> usize {
-        self.caller.call.length
+        self.length
     }
 
     fn is_alone(&self) -> bool {
@@ -115,6 +121,10 @@ impl Task for Rows {
 
     fn level(&self) -> Level {
         self.caller.call.level
+    }
+
+    fn party(&self) -> Option<PartyId> {
+        self.caller.call.is_party.then_some(self.visit)
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -235,9 +245,19 @@ impl<'a> Simulation<'a> {
             last_progress: now.into(),
             rows_to_come: call.rows.into(),
         });
-        let rows = Rows { visit: self.history.visits.len(), range: 0..call.rows, caller };
+        let visit = self.history.visits.len();
+        let rows = Rows { visit, range: 0..call.rows, length: call.length, caller };
         let expires = rows.expires();
-        let refusal = self.scheduler.push(self.queues[call.queue], now, call.lane, rows).err();
+        let arrival = if call.is_party {
+            let part = |row| {
+                let (length, caller) = (self.random.usize(1..=call.length), rows.caller.clone());
+                (call.lane, Rows { visit, range: row..row + 1, length, caller })
+            };
+            Arrival::Party(Party::new(now, (0..call.rows).map(part).collect()))
+        } else {
+            Arrival::Task(call.lane, rows)
+        };
+        let refusal = self.scheduler.push(self.queues[call.queue], now, arrival).err();
         if refusal.is_none() {
             self.next_expiry = self.next_expiry.into_iter().chain(expires).min();
         }
