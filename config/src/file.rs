@@ -105,7 +105,7 @@ impl Reader<'_> {
 
     fn batching_section(&self, item @ (name, _): Item<'_>) -> Result<BatchingSection, ConfigError> {
         let mut settings = Layer::default();
-        self.read_settings(self.table(item)?, &[Scope::Pool, Scope::Queue], &mut settings)?;
+        self.read_settings(self.table(item)?, &[Scope::Pool, Scope::Queue, Scope::Text], &mut settings)?;
         Ok(BatchingSection {
             shared_name: name.get_ref().to_string(),
             settings,
@@ -118,7 +118,7 @@ impl Reader<'_> {
         let (paths, others): (Vec<_>, Vec<_>) =
             self.table(item)?.iter().partition(|(key, _)| normalise(key.get_ref()) == "path");
         let mut settings = Layer::default();
-        self.read_settings(others, &[Scope::Model, Scope::Queue], &mut settings)?;
+        self.read_settings(others, &[Scope::Model, Scope::Queue, Scope::Text], &mut settings)?;
 
         let [(key, path)] = paths[..] else {
             return Err(

@@ -1,8 +1,8 @@
 //! The settings from one place, and the precedence between places.
 
 use crate::{
-    ConfigError, Origin, Setting,
-    value::{Value, text},
+    ConfigError, Origin, Origins, SETTINGS, Setting,
+    value::{Kind, Value, text},
 };
 
 /// The settings from the flags, from the variables, or from one section of a file.
@@ -86,6 +86,17 @@ impl<'a> Stack<'a> {
         self.0.iter().find_map(|layer| layer.get(name))
     }
 
+    /// Whether this `word` is chosen.
+    pub fn is(&self, setting: &Setting, word: &str) -> bool {
+        matches!((setting.kind, self.choice(setting)), (Kind::Choice(words), Some(at)) if words[at] == word)
+    }
+
+    /// Of the settings that are given, and not left to Jitney.
+    pub fn origins(&self) -> Origins {
+        let given = SETTINGS.iter().filter_map(|it| self.entry(it.name)).filter(|it| it.value != Value::Auto);
+        Origins(given.map(|entry| (entry.setting.name, entry.origin.clone())).collect())
+    }
+
     getters! {
         number: Number -> usize,
         numbers: Numbers -> Vec<usize>,
@@ -93,7 +104,8 @@ impl<'a> Stack<'a> {
         boolean: Boolean -> bool,
         name: Name -> String,
         path: Path -> std::path::PathBuf,
-        padding_policy: PaddingPolicy -> jitney_batcher::PaddingPolicy,
+        choice: Choice -> usize,
+        devices: Devices -> Vec<crate::Device>,
         version_policy: VersionPolicy -> crate::repository::VersionPolicy,
         constants: Constants -> std::collections::BTreeMap<String, String>,
     }

@@ -8,6 +8,7 @@
 //! - Every error says where the setting came from.
 
 mod args;
+mod device;
 mod error;
 mod file;
 mod foreign;
@@ -17,19 +18,22 @@ mod resolve;
 mod server;
 mod settings;
 mod source;
+mod text;
 mod text_file;
 mod value;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 pub use args::ServeArgs;
+pub use device::Device;
 pub use error::{ConfigError, Origin};
 use file::{File, Place};
 use jitney_tensor::DataType;
 use layer::{Layer, Stack};
 pub use server::{Access, Key, Limits, ServerConfig, Tls};
 pub use settings::{SETTINGS, Setting};
-pub use source::{HubModel, Source};
+pub use source::{HubModel, Source, stays_inside};
+pub use text::{Pooling, TextConfig};
 
 /// What is wanted at one moment.
 #[derive(Debug, Clone, PartialEq)]
@@ -92,6 +96,8 @@ pub struct DeclaredTensor {
 #[derive(Debug, Clone, PartialEq)]
 pub struct PoolConfig {
     pub shared_name: String,
+    /// The CPU, or one or more GPUs.
+    pub devices: Vec<Device>,
     pub num_batch_threads: Option<usize>,
     pub intra_op_threads: Option<usize>,
     pub queues: Vec<QueueConfig>,
@@ -110,9 +116,30 @@ pub struct QueueConfig {
     /// For these two, `None` leaves it to the probe.
     pub merge_requests: Option<bool>,
     pub pad_variable_length_inputs: Option<bool>,
+    /// `None` leaves it to the device.
+    pub few_shapes: Option<bool>,
     pub pad_values: Option<Constants>,
     pub captured_inputs: Option<Constants>,
     pub sample_inputs: Option<SampleInputs>,
+    pub text: TextConfig,
+    pub origins: Origins,
+}
+
+/// Where the user gave each setting.
+#[derive(Debug, Clone)]
+pub struct Origins(BTreeMap<&'static str, Origin>);
+
+impl Origins {
+    pub fn of(&self, setting: &str) -> Option<&Origin> {
+        self.0.get(setting)
+    }
+}
+
+/// A setting that has only moved to another line is no reason to load a model again.
+impl PartialEq for Origins {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// Values for named inputs, which wait for the model's signature to give them a type.

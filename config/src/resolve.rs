@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use jitney_batcher::Settings;
+use jitney_batcher::{PaddingPolicy, Settings};
 
 use crate::{
-    Config, ConfigError, Constants, Membership, Origin, PoolConfig, QueueConfig, SampleInputs, ServerConfig,
+    Config, ConfigError, Constants, Device, Membership, Origin, PoolConfig, QueueConfig, SampleInputs,
+    ServerConfig, TextConfig,
     file::{File, ModelEntry, Place},
     layer::Stack,
     repository::{Servable, Survey},
@@ -66,17 +67,13 @@ impl<'a> Pools<'a> {
         );
         let queue = queue(model, &stack)?;
 
-        let at = self.all.iter().position(|pool| pool.shared_name == shared_name).unwrap_or_else(|| {
-            let (num_batch_threads, intra_op_threads) =
-                (stack.number(NUM_BATCH_THREADS), stack.number(INTRA_OP_THREADS));
-            self.all.push(PoolConfig {
-                shared_name,
-                num_batch_threads,
-                intra_op_threads,
-                queues: Vec::new(),
-            });
-            self.all.len() - 1
-        });
+        let at = match self.all.iter().position(|pool| pool.shared_name == shared_name) {
+            Some(at) => at,
+            None => {
+                self.all.push(pool(shared_name, &stack)?);
+                self.all.len() - 1
+            }
+        };
         let queues = &mut self.all[at].queues;
         match queues
             .iter_mut()
@@ -108,6 +105,21 @@ pub(crate) fn pool_name(name: &str) -> &str {
     if name.eq_ignore_ascii_case(DEFAULT_POOL) { DEFAULT_POOL } else { name }
 }
 
+fn pool(shared_name: String, stack: &Stack<'_>) -> Result<PoolConfig, ConfigError> {
+    let devices = stack.devices(DEVICE).unwrap_or(vec![Device::Cpu]);
+    let num_batch_threads = stack.number(NUM_BATCH_THREADS);
+    if let Some((workers, entry)) = num_batch_threads.zip(stack.entry(NUM_BATCH_THREADS.name))
+        && workers < devices.len()
+    {
+        return Err(entry.origin.error(format_args!(
+            "`num_batch_threads` is {workers}, so some of the {} GPUs in `device` would get no worker; raise it",
+            devices.len()
+        )));
+    }
+    let intra_op_threads = stack.number(INTRA_OP_THREADS);
+    Ok(PoolConfig { shared_name, devices, num_batch_threads, intra_op_threads, queues: Vec::new() })
+}
+
 fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError> {
     let origin_of = |name| stack.entry(name).map_or(&model.origin, |entry| &entry.origin);
     let mut settings = Settings::default();
@@ -119,7 +131,9 @@ fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError
     settings.max_execution_batch_size = stack.number(MAX_EXECUTION_BATCH_SIZE);
     settings.max_batch_tokens = stack.number(MAX_BATCH_TOKENS);
     settings.allowed_batch_sizes = stack.numbers(ALLOWED_BATCH_SIZES).unwrap_or_default();
-    settings.batch_padding_policy = stack.padding_policy(BATCH_PADDING_POLICY).unwrap_or_default();
+    if stack.is(BATCH_PADDING_POLICY, "batch_down") {
+        settings.batch_padding_policy = PaddingPolicy::BatchDown;
+    }
     // A wait that the user asked for is no lack of progress.
     let default_timeout = DEFAULT_REQUEST_TIMEOUT + settings.batch_timeout.unwrap_or_default();
     settings.request_timeout = Some(stack.duration(REQUEST_TIMEOUT).unwrap_or(default_timeout));
@@ -143,6 +157,9 @@ fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError
         settings,
         merge_requests: stack.boolean(MERGE_REQUESTS),
         pad_variable_length_inputs: stack.boolean(PAD_VARIABLE_LENGTH_INPUTS),
+        few_shapes: stack.boolean(FEW_SHAPES),
+        text: TextConfig::resolve(stack),
+        origins: stack.origins(),
         pad_values: constants(PAD_VALUES),
         captured_inputs: constants(CAPTURED_INPUTS),
         sample_inputs: stack
@@ -196,8 +213,9 @@ fn check_agreement(
         let origin = stack.entry(BATCHING_QUEUE.name).map_or(&model.origin, |entry| &entry.origin);
         return Err(origin.error(format_args!("{sharing} but are different files; give each its own queue")));
     }
-    for Setting { name, .. } in
-        SETTINGS.iter().filter(|setting| setting.scope == Scope::Queue && **setting != BATCHING_QUEUE)
+    for Setting { name, .. } in SETTINGS
+        .iter()
+        .filter(|setting| matches!(setting.scope, Scope::Queue | Scope::Text) && **setting != BATCHING_QUEUE)
     {
         let entries = [stack.entry(name), founders_stack.entry(name)];
         if let Some(entry) = entries[0].or(entries[1])

@@ -37,6 +37,7 @@ pub struct ServerConfig {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
     pub max_request_size: usize,
+    pub max_texts: usize,
     pub memory_budget: Option<usize>,
     pub max_connections: usize,
     pub max_connection_age: Option<Duration>,
@@ -86,7 +87,7 @@ impl ServerConfig {
             metrics_port: port(METRICS_PORT),
             metrics_path: foreign.metrics_path()?,
             offline: stack.boolean(OFFLINE).unwrap_or(false),
-            logs_json: stack.name(LOG_FORMAT).is_some_and(|format| format == "json"),
+            logs_json: stack.is(LOG_FORMAT, "json"),
             access: Access {
                 api_keys: keys(stack.path(API_KEYS_FILE), "JITNEY_API_KEY", &variable)?,
                 admin_keys: keys(stack.path(ADMIN_KEYS_FILE), "JITNEY_ADMIN_KEY", &variable)?,
@@ -97,6 +98,7 @@ impl ServerConfig {
             },
             limits: Limits {
                 max_request_size: stack.number(MAX_REQUEST_SIZE).unwrap_or(64 << 20),
+                max_texts: stack.number(MAX_TEXTS).unwrap_or(2048),
                 memory_budget: stack.number(MEMORY_BUDGET),
                 max_connections: stack.number(MAX_CONNECTIONS).unwrap_or(10_000),
                 max_connection_age: unless_zero(MAX_CONNECTION_AGE, 0),

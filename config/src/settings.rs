@@ -1,6 +1,6 @@
 //! Every setting, declared once.
 
-use crate::value::Kind;
+use crate::{Pooling, value::Kind};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -17,6 +17,8 @@ pub(crate) enum Scope {
     Server,
     Pool,
     Queue,
+    /// Stands where a queue's may.
+    Text,
     Model,
 }
 
@@ -45,9 +47,11 @@ settings! {
         "One more port, which serves only /metrics and the health checks";
     MAX_REQUEST_SIZE: "max_request_size", Server, REQUEST_SIZE,
         "The largest request, after decompression, and the tensors that it decodes to [default: 64MiB]";
+    MAX_TEXTS: "max_texts", Server, Kind::Number { least: 1, most: 1 << 20 },
+        "Most texts in one request for embeddings or ranks [default: 2048]";
     OFFLINE: "offline", Server, Kind::Switch,
         "Download nothing: use only a runtime and models that are already here";
-    LOG_FORMAT: "log_format", Server, Kind::LogFormat,
+    LOG_FORMAT: "log_format", Server, Kind::Choice(&["text", "json"]),
         "How logs are written to standard error [default: text]";
     TLS_CERTIFICATE: "tls_certificate", Server, Kind::Path,
         "A PEM certificate chain; with --tls-key, every port but the metrics one speaks TLS";
@@ -87,8 +91,10 @@ settings! {
 
     SHARED_NAME: "shared_name", Model, Kind::Name,
         "Models with the same name share one pool of workers [default: default]";
+    DEVICE: "device", Pool, Kind::Devices,
+        "Where batches run: cpu, cuda:N, or a list of GPUs over which the workers are spread [default: cpu]";
     NUM_BATCH_THREADS: "num_batch_threads", Pool, THREADS,
-        "Most batches running at once in a pool [default: usable cores / intra-op threads]";
+        "Most batches running at once in a pool [default: usable cores / intra-op threads, or 2 for each GPU]";
     INTRA_OP_THREADS: "intra_op_threads", Pool, THREADS,
         "ONNX Runtime's threads for each running batch [default: usable cores / batch threads]";
 
@@ -106,8 +112,10 @@ settings! {
         "With splitting, the most rows that run at once [default: the last allowed size, else the batch size]";
     ALLOWED_BATCH_SIZES: "allowed_batch_sizes", Queue, Kind::Numbers,
         "Pad each batch to one of these sizes, such as 8,16,32";
-    BATCH_PADDING_POLICY: "batch_padding_policy", Queue, Kind::PaddingPolicy,
+    BATCH_PADDING_POLICY: "batch_padding_policy", Queue, Kind::Choice(&["pad_up", "batch_down"]),
         "pad_up, or batch_down to run the smaller allowed size where that fits [default: pad_up]";
+    FEW_SHAPES: "few_shapes", Queue, Kind::BooleanOrAuto,
+        "Pad batches to a few measured sizes and lengths, and warm each up at load; auto does so on a GPU [default: auto]";
     MERGE_REQUESTS: "merge_requests", Queue, Kind::BooleanOrAuto,
         "Whether callers may share a run; auto follows the probe at load [default: auto]";
     SAMPLE_INPUTS: "sample_inputs", Queue, Kind::Path,
@@ -125,6 +133,15 @@ settings! {
         "The longest that a request may go without progress; one that is expected to is refused at once [default: 30s]";
     LATENCY_TARGET: "latency_target", Queue, Kind::Duration,
         "Keep batches small enough for this latency, and refuse at once what would miss it";
+
+    TEXT_API: "text_api", Text, Kind::Boolean,
+        "Serve /v1/embeddings or /rerank for a model that has a tokenizer.json [default: true]";
+    POOLING: "pooling", Text, Kind::Choice(&Pooling::NAMES),
+        "How tokens' vectors become one, where the model's files do not say [default: mean]";
+    MAX_LENGTH: "max_length", Text, Kind::Number { least: 1, most: 1 << 20 },
+        "Most tokens in a text, with the special ones [default: from the model's files]";
+    TRUNCATE: "truncate", Text, Kind::Boolean,
+        "Cut a longer text; if false, refuse it [default: true]";
 }
 
 impl Setting {
@@ -145,7 +162,7 @@ impl Scope {
         match self {
             Self::Server => "[server]",
             Self::Pool => "[batching.default] or [batching.NAME], since it is shared by a whole pool",
-            Self::Queue => "[batching.default], [batching.NAME] or [models.NAME]",
+            Self::Queue | Self::Text => "[batching.default], [batching.NAME] or [models.NAME]",
             Self::Model => "[models.NAME]",
         }
     }
@@ -155,6 +172,7 @@ impl Scope {
             Self::Server => "Server",
             Self::Pool | Self::Model => "Models and workers",
             Self::Queue => "Batching",
+            Self::Text => "Embeddings and reranking",
         }
     }
 }

@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
-use jitney_batcher::PaddingPolicy;
 use toml::Value as Toml;
 
-use crate::repository::VersionPolicy;
+use crate::{Device, repository::VersionPolicy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -29,9 +28,9 @@ pub(crate) enum Kind {
     BooleanOrAuto,
     Name,
     Path,
-    PaddingPolicy,
+    Choice(&'static [&'static str]),
+    Devices,
     VersionPolicy,
-    LogFormat,
     Constants,
 }
 
@@ -44,7 +43,9 @@ pub(crate) enum Value {
     Auto,
     Name(String),
     Path(PathBuf),
-    PaddingPolicy(PaddingPolicy),
+    /// By its place among the words.
+    Choice(usize),
+    Devices(Vec<Device>),
     VersionPolicy(VersionPolicy),
     Constants(BTreeMap<String, String>),
 }
@@ -79,13 +80,9 @@ impl Kind {
             }
             Self::Path if raw.is_str() && !text.is_empty() => Value::Path(base.join(text)),
             Self::Name | Self::Path => return None,
-            Self::PaddingPolicy => Value::PaddingPolicy(match word.as_str() {
-                "pad_up" => PaddingPolicy::PadUp,
-                "batch_down" => PaddingPolicy::BatchDown,
-                _ => return None,
-            }),
+            Self::Choice(words) => Value::Choice(words.iter().position(|known| *known == word)?),
+            Self::Devices => Value::Devices(Device::parse_list(&word)?),
             Self::VersionPolicy => Value::VersionPolicy(VersionPolicy::parse(&word)?),
-            Self::LogFormat => Value::Name(Some(word).filter(|word| word == "text" || word == "json")?),
             Self::Constants => Value::Constants(constants(raw)?),
         })
     }
@@ -102,33 +99,37 @@ impl Kind {
                 format!("a size above 0 and below {below_gib}GiB, such as 64MiB or 1000000")
             }
             Self::VersionPolicy => "latest, \"latest N\", all, or versions such as [1, 3]".into(),
-            Self::LogFormat => "text or json".into(),
+            Self::Devices => {
+                "cpu, cuda:N, or a list of different GPUs such as [\"cuda:0\", \"cuda:1\"]".into()
+            }
             Self::Boolean | Self::Switch => "true or false".into(),
             Self::BooleanOrAuto => "true, false or auto".into(),
             Self::Path => "the path of a file".into(),
             Self::Name => "a string that is not empty".into(),
-            Self::PaddingPolicy => "pad_up or batch_down".into(),
+            Self::Choice(words) => words.join(" or "),
             Self::Constants => {
                 "names with values or nested lists, such as { scale = 2.0, bias = [1, 2] }".into()
             }
         }
     }
 
-    pub fn placeholder(self) -> &'static str {
-        match self {
+    pub fn placeholder(self) -> String {
+        let word = match self {
             Self::Number { .. } => "N",
             Self::NumberOrAuto => "N|auto",
             Self::Duration => "TIME",
             Self::Numbers => "N,N...",
             Self::Bytes { .. } => "SIZE",
-            Self::LogFormat => "text|json",
+            Self::Choice(words) => return words.join("|"),
+            Self::Devices => "DEVICE,...",
             Self::Boolean | Self::Switch => "BOOL",
             Self::BooleanOrAuto => "BOOL|auto",
             Self::Path => "FILE",
             Self::Name => "NAME",
-            Self::PaddingPolicy | Self::VersionPolicy => "POLICY",
+            Self::VersionPolicy => "POLICY",
             Self::Constants => "NAME=VALUE,...",
-        }
+        };
+        word.into()
     }
 }
 

@@ -61,10 +61,10 @@ pub struct Args {
     #[arg(long, help_heading = LOAD, value_name = "N", default_value_t = 0)]
     pub(crate) seed: u64,
 
-    /// Rows per request: 4, 1,2,8, 1..16 or lognormal:MEDIAN,SIGMA,MIN..MAX [default: 1]
+    /// Rows or texts per request: 4, 1,2,8, 1..16 or lognormal:MEDIAN,SIGMA,MIN..MAX [default: 1]
     #[arg(long, help_heading = INPUTS, value_name = "SIZES")]
     pub(crate) rows: Option<Sizes>,
-    /// The size of free dimensions after the first, written like --rows [default: 32, for tokens only]
+    /// The size of free dimensions after the first, or a text's words, written like --rows [default: 32, for tokens only]
     #[arg(long, help_heading = INPUTS, value_name = "SIZES")]
     pub(crate) length: Option<Sizes>,
     /// One input's whole shape, such as pixel_values=1,3,224,224
@@ -74,9 +74,9 @@ pub struct Args {
     #[arg(long, help_heading = INPUTS, value_name = "N", default_value = "256")]
     #[arg(value_parser = value::count(100_000))]
     pub(crate) distinct: usize,
-    /// Real requests in place of made-up ones, one JSON body per line; one file, or one for each --model
+    /// Real requests in place of made-up ones, one JSON body or one text per line; one file, or one for each --model
     #[arg(short, long = "input", help_heading = INPUTS, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["rows", "length", "shapes", "distinct"])]
+    #[arg(conflicts_with_all = ["length", "shapes", "distinct"])]
     pub(crate) inputs: Vec<PathBuf>,
 
     /// Send each distinct request alone first, then check every reply under load against that answer

@@ -14,9 +14,10 @@ use crate::{
     Args, Error,
     client::{Client, Endpoint},
     load::{Driver, Level, sweep::Sweep},
+    protocol::Protocol,
     results::{self, Capacity, Load, Results, Run},
     text,
-    workload::{self, DEFAULT_TOKENS, Recipe, Workload},
+    workload::{self, DEFAULT_TOKENS, Recipe, Workload, texts::DEFAULT_WORDS},
 };
 
 const DEFAULT_CONCURRENCY: usize = 32;
@@ -133,13 +134,17 @@ fn describe_inputs(args: &Args, workload: &Workload) -> String {
     let count = text::count(count);
     if !args.inputs.is_empty() {
         let files: Vec<_> = args.inputs.iter().map(|path| path.display().to_string()).collect();
-        return format!("{count} {requests} from {}", files.join(", "));
+        let rows = args.rows.as_ref().map_or(String::new(), |rows| format!(", rows {rows}"));
+        return format!("{count} {requests} from {}{rows}", files.join(", "));
     }
     let mut parts = vec![format!("{count} made-up {requests}")];
     parts.extend(args.rows.iter().map(|rows| format!("rows {rows}")));
     parts.extend(args.length.iter().map(|length| format!("length {length}")));
     if workload.models.iter().any(|model| Recipe::new(args).uses_default_tokens(&model.signature)) {
         parts.push(format!("{DEFAULT_TOKENS} tokens (set with --length)"));
+    }
+    if args.protocol == Protocol::Embeddings && args.length.is_none() {
+        parts.push(format!("{DEFAULT_WORDS} words (set with --length)"));
     }
     parts.extend(args.shapes.iter().map(|(name, dims)| format!("{name} {dims:?}")));
     parts.join(", ")

@@ -8,6 +8,7 @@ use jitney_protocol::{
         self,
         inference::{ModelMetadataRequest, RepositoryIndexRequest, RepositoryIndexResponse},
     },
+    text::embeddings,
     tfs::{self, rest::Form},
 };
 use jitney_tensor::{Signature, Tensor, TensorSpec};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     client::{Client, Message, Reply},
     failure::{Cause, Failure},
+    workload::texts,
 };
 
 const MAX_DECODED_BYTES: usize = 1 << 30;
@@ -35,6 +37,9 @@ pub enum Protocol {
     Grpc,
     /// TF Serving's REST API
     Tfs,
+    /// OpenAI's embeddings API, with texts
+    #[value(alias = "openai")]
+    Embeddings,
 }
 
 impl Protocol {
@@ -44,6 +49,7 @@ impl Protocol {
             Self::Binary => "REST binary",
             Self::Grpc => "gRPC",
             Self::Tfs => "TF Serving REST",
+            Self::Embeddings => "OpenAI embeddings",
         }
     }
 
@@ -51,7 +57,12 @@ impl Protocol {
     pub async fn models(self, client: &Client) -> Result<Vec<String>, Failure> {
         #[derive(Deserialize)]
         struct Entry {
+            #[serde(alias = "id")]
             name: String,
+        }
+        #[derive(Deserialize)]
+        struct List {
+            data: Vec<Entry>,
         }
         let mut names: Vec<_> = if self == Self::Grpc {
             let request = RepositoryIndexRequest { ready: true, ..Default::default() };
@@ -59,6 +70,10 @@ impl Protocol {
             let index: RepositoryIndexResponse =
                 pb::decode(reply.body, MAX_DECODED_BYTES).map_err(malformed)?;
             index.models.into_iter().map(|model| model.name).collect()
+        } else if self == Self::Embeddings {
+            let reply = client.call(&client.get("/v1/models")).await?;
+            let list: List = serde_json::from_slice(&reply.body).map_err(malformed)?;
+            list.data.into_iter().map(|model| model.name).collect()
         } else {
             let reply = client.call(&client.post("/v2/repository/index", br#"{"ready":true}"#, None)).await?;
             let index: Vec<Entry> = serde_json::from_slice(&reply.body).map_err(malformed)?;
@@ -72,19 +87,18 @@ impl Protocol {
 
     pub async fn signature(self, client: &Client, model: &str) -> Result<Signature, Failure> {
         let segment = path_segment(model);
-        let message = match self {
-            Self::Json | Self::Binary => client.get(&format!("/v2/models/{segment}")),
-            Self::Tfs => client.get(&format!("/v1/models/{segment}/metadata")),
-            Self::Grpc => client
-                .grpc("ModelMetadata", &ModelMetadataRequest { name: model.into(), ..Default::default() }),
-        };
-        let body = client.call(&message).await?.body;
+        let get = async |route: String| client.call(&client.get(&route)).await.map(|reply| reply.body);
         let signature = match self {
-            Self::Json | Self::Binary => oip::metadata::decode_metadata_json(&body),
-            Self::Tfs => tfs::metadata::decode_json(&body),
-            Self::Grpc => {
-                pb::decode(body, MAX_DECODED_BYTES).and_then(|it| oip::metadata::decode_metadata(&it))
+            Self::Json | Self::Binary => {
+                oip::metadata::decode_metadata_json(&get(format!("/v2/models/{segment}")).await?)
             }
+            Self::Tfs => tfs::metadata::decode_json(&get(format!("/v1/models/{segment}/metadata")).await?),
+            Self::Grpc => {
+                let request = ModelMetadataRequest { name: model.into(), ..Default::default() };
+                let reply = client.call(&client.grpc("ModelMetadata", &request)).await?;
+                pb::decode(reply.body, MAX_DECODED_BYTES).and_then(|it| oip::metadata::decode_metadata(&it))
+            }
+            Self::Embeddings => Ok(texts::signature()),
         };
         signature.map_err(malformed)
     }
@@ -110,6 +124,9 @@ impl Protocol {
                 let body = tfs::rest::encode_request(&request, Form::Columnar)?;
                 client.post(&format!("/v1/models/{segment}:predict"), &body, None)
             }
+            Self::Embeddings => {
+                client.post("/v1/embeddings", &embeddings::encode_request(model, &request.inputs[0].1)?, None)
+            }
         })
     }
 
@@ -126,6 +143,9 @@ impl Protocol {
                 .and_then(oip::grpc::decode_response)
                 .map(named),
             Self::Tfs => tfs::rest::decode_response(&reply.body, specs),
+            Self::Embeddings => {
+                embeddings::decode_response(&reply.body).map(|it| vec![("embedding".into(), it)])
+            }
         };
         let mut outputs = outputs.map_err(malformed)?;
         if outputs.is_empty() {

@@ -4,55 +4,78 @@ use std::{
     env,
     error::Error,
     fs,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use hf_hub::{
-    HFClientSync, HFError,
+    HFClientSync, HFError, HFRepositorySync, RepoTypeModel,
     progress::{DownloadEvent, ProgressEvent, ProgressHandler},
 };
 use indicatif::{ProgressBar, ProgressStyle};
-use jitney_config::HubModel;
+use jitney_config::{HubModel, stays_inside};
 
 use crate::graph::Graph;
 
 const DEFAULT_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 
-/// The path of the model in the cache, with its weights files beside it. An error is a sentence with a remedy.
-pub(crate) fn fetch(model: &HubModel, offline: bool) -> Result<PathBuf, String> {
-    // The client library reads the other `HF_*` variables itself, but not this one.
-    let is_set = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
-    let offline = offline || env::var("HF_HUB_OFFLINE").is_ok_and(is_set);
-    let files = model.file.as_deref().map_or(DEFAULT_FILES.to_vec(), |file| vec![file]);
-    let repo = HFClientSync::new().map_err(|error| explain(&error))?.model(&model.owner, &model.repo);
+/// One revision of one repository. Each error is a sentence with a remedy.
+pub(crate) struct Hub {
+    repository: HFRepositorySync<RepoTypeModel>,
+    revision: Option<String>,
+    offline: bool,
+}
 
-    let fetch_file = |file: &str| {
-        let download = repo.download_file().filename(file).maybe_revision(model.revision.clone());
-        match download.local_files_only(offline).progress(Bar::new(file)).send() {
+impl Hub {
+    pub fn open(model: &HubModel, offline: bool) -> Result<Self, String> {
+        // The client library reads the other `HF_*` variables itself, but not this one.
+        let is_set = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
+        Ok(Self {
+            repository: HFClientSync::new()
+                .map_err(|error| explain(&error))?
+                .model(&model.owner, &model.repo),
+            revision: model.revision.clone(),
+            offline: offline || env::var("HF_HUB_OFFLINE").is_ok_and(is_set),
+        })
+    }
+
+    /// The model's name in the repository and its path in the cache, where its weights files are beside it.
+    pub fn fetch_model(&self, file: Option<&str>) -> Result<(String, PathBuf), String> {
+        let files = file.map_or(DEFAULT_FILES.to_vec(), |file| vec![file]);
+        for &file in &files {
+            let Some(path) = self.fetch(file)? else { continue };
+            let graph = Graph::new(fs::read(&path).map_err(|error| explain(&error.into()))?.into());
+            // One that is missing, or that points out of the repository, is reported when the model is read.
+            for weights in graph.external_files().iter().filter(|name| stays_inside(name)) {
+                self.fetch(
+                    &Path::new(file).with_file_name(weights.trim_start_matches("./")).to_string_lossy(),
+                )?;
+            }
+            return Ok((file.into(), path));
+        }
+        let files = files.join(" or ");
+        Err(match self.offline {
+            true => format!("{files} is not in the cache; start once without `--offline` and HF_HUB_OFFLINE"),
+            false => format!(
+                "the hub has no {files} there; check the name, or give the file as hf:owner/repo:path.onnx"
+            ),
+        })
+    }
+
+    /// The file's path in the cache, or `None` if the repository does not have it.
+    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>, String> {
+        let download = |from_cache| {
+            let download =
+                self.repository.download_file().filename(file).maybe_revision(self.revision.clone());
+            download.local_files_only(from_cache).progress(Bar::new(file)).send()
+        };
+        match download(self.offline) {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
+            // The hub may be out of reach, and the cache remembers which files it did not have.
+            Err(_) if matches!(download(true), Err(HFError::EntryNotFound { .. })) => Ok(None),
             Err(error) => Err(explain(&error)),
         }
-    };
-    for file in &files {
-        if let Some(path) = fetch_file(file)? {
-            let graph = Graph::new(fs::read(&path).map_err(|error| explain(&error.into()))?.into());
-            for weights in graph.external_files() {
-                // One that is missing, or that points out of the repository, is reported when the model is read.
-                if Path::new(&weights).components().all(|part| matches!(part, Component::Normal(_))) {
-                    fetch_file(&Path::new(file).with_file_name(weights).to_string_lossy())?;
-                }
-            }
-            return Ok(path);
-        }
     }
-    let files = files.join(" or ");
-    Err(match offline {
-        true => format!("{files} is not in the cache; start once without `--offline` and HF_HUB_OFFLINE"),
-        false => format!(
-            "the hub has no {files} there; check the name, or give the file as hf:owner/repo:path.onnx"
-        ),
-    })
 }
 
 fn explain(error: &HFError) -> String {

@@ -7,7 +7,7 @@ use jitney_config::{QueueConfig, Source};
 use jitney_tensor::{DataType, Signature, Tensor};
 
 use crate::{
-    LoadError, Threads,
+    LoadError, TextModel, Threads,
     declared::Outside,
     examine::{Examined, Examiner},
     function::Function,
@@ -18,6 +18,7 @@ use crate::{
     model_file::ModelFile,
     runtime::Runtime,
     session::Session,
+    text::Obstacle,
     worker::{Sessions, Worker, gains_from_idle_cores},
 };
 
@@ -45,6 +46,11 @@ impl Loader<'_> {
 
         let Examined { function, verdict, example, rewritten } = self.examine(config, &file)?;
         let outside = Outside::new(&function, &config.declared)?;
+        let text = match TextModel::load(&config.text, &file, &function) {
+            Ok(text) => Ok(text),
+            Err(Obstacle::Unsuited(reason)) => Err(reason),
+            Err(Obstacle::Broken(problem)) => return Err(failed(problem)),
+        };
         let example = example.inspect_err(|error| {
             tracing::warn!(
                 "{} is neither warmed up nor measured, since it refused made-up inputs: {error}",
@@ -77,6 +83,8 @@ impl Loader<'_> {
             queue,
             settings,
             verdict,
+            text,
+            devices: vec![jitney_config::Device::Cpu],
             classes,
             example,
             shared_name: self.pool.shared_name().into(),

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use jitney_batcher::{Error, Queue, Reply, Request, Settings};
-use jitney_config::QueueConfig;
-use jitney_tensor::{Signature, SignatureError, Tensor};
+use jitney_config::{Device, QueueConfig};
+use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 
-use crate::{Threads, Verdict, declared::Outside, worker::Sessions};
+use crate::{TextModel, Threads, Verdict, declared::Outside, worker::Sessions};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -22,9 +22,12 @@ pub(crate) struct Loaded {
     pub queue: Queue,
     pub settings: Settings,
     pub verdict: Verdict,
+    /// Or why it takes none, to follow "because".
+    pub text: Result<TextModel, String>,
     pub classes: BTreeMap<String, Vec<String>>,
     pub example: Option<Vec<Tensor>>,
     pub shared_name: String,
+    pub devices: Vec<Device>,
     pub threads: Threads,
     pub lone_caller_threads: Option<usize>,
 }
@@ -79,8 +82,21 @@ impl Model {
         &self.loaded.outside.accepted
     }
 
+    /// The inputs that callers may leave out.
+    pub fn optional_inputs(&self) -> &[TensorSpec] {
+        &self.full_signature().inputs[self.signature().inputs.len()..]
+    }
+
     pub fn verdict(&self) -> &Verdict {
         &self.loaded.verdict
+    }
+
+    /// An error is a sentence that says why it takes none.
+    pub fn text(&self) -> Result<&TextModel, String> {
+        self.loaded
+            .text
+            .as_ref()
+            .map_err(|reason| format!("model `{}` takes no text, because {reason}", self.name))
     }
 
     /// The verdict and the settings in one sentence, which follows the model's name.
@@ -138,6 +154,11 @@ impl Model {
 
     pub fn shared_name(&self) -> &str {
         &self.loaded.shared_name
+    }
+
+    /// Its pool's.
+    pub fn devices(&self) -> &[Device] {
+        &self.loaded.devices
     }
 
     /// Its pool's.

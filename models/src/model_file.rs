@@ -1,47 +1,63 @@
 //! A model as it was when it was read, which nothing on disk can change afterwards.
 
 use std::{
-    fs,
-    path::{Component, Path, PathBuf},
+    fs, io,
+    path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
-use jitney_config::Source;
+use jitney_config::{Source, stays_inside};
 use tempfile::TempDir;
 
-use crate::{graph::Graph, hub};
+use crate::{graph::Graph, hub::Hub};
 
 const DEMO_MODEL: &[u8] = include_bytes!("../demo/digits.onnx");
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(crate) struct ModelFile {
     pub graph: Graph,
     /// Where its external weights are.
     pub folder: PathBuf,
+    home: Home,
     _private_copy: Option<TempDir>,
+}
+
+/// Where the files that go with a model are.
+enum Home {
+    None,
+    /// With the model's path.
+    Disk(PathBuf),
+    /// With the model's path in the repository.
+    Hub(Hub, String),
 }
 
 impl ModelFile {
     /// An error is a sentence with a remedy.
     pub fn read(source: &Source, offline: bool) -> Result<Self, String> {
-        let path = match source {
-            Source::File(path) => path.clone(),
-            Source::Hub(model) => hub::fetch(model, offline)?,
+        let (path, home) = match source {
+            Source::File(path) => (path.clone(), Home::Disk(path.clone())),
+            Source::Hub(model) => {
+                let hub = Hub::open(model, offline)?;
+                let (name, path) = hub.fetch_model(model.file.as_deref())?;
+                (path, Home::Hub(hub, name))
+            }
             Source::Demo => {
                 return Ok(Self {
                     graph: Graph::new(DEMO_MODEL.into()),
                     folder: PathBuf::new(),
+                    home: Home::None,
                     _private_copy: None,
                 });
             }
         };
         let graph = Graph::new(read_bytes(&path)?);
         let (weights, folder) = (graph.external_files(), path.parent().unwrap_or(&path).to_owned());
-        if let Some(name) = weights.iter().find(|name| !is_beside_the_model(name)) {
+        if let Some(name) = weights.iter().find(|name| !stays_inside(name)) {
             return Err(format!("its external weights file {name:?} is outside its folder; export it again"));
         } else if let Some(name) = weights.iter().find(|name| !folder.join(name).exists()) {
             return Err(format!("its external weights file {name:?} is missing; put it beside the model"));
         } else if weights.is_empty() {
-            return Ok(Self { graph, folder, _private_copy: None });
+            return Ok(Self { graph, folder, home, _private_copy: None });
         }
 
         // ONNX Runtime maps weights files, so overwriting one would change answers, and shortening it would kill
@@ -53,14 +69,35 @@ impl ModelFile {
                 fs::create_dir_all(to.parent().unwrap_or(&to))?;
                 fs::copy(folder.join(name), to)?;
             }
-            std::io::Result::Ok(private)
+            io::Result::Ok(private)
         };
         let private = copy().map_err(|error| {
             format!(
                 "its external weights cannot be copied: {error}; point TMPDIR at a folder with room for them"
             )
         })?;
-        Ok(Self { graph, folder: private.path().into(), _private_copy: Some(private) })
+        Ok(Self { graph, folder: private.path().into(), home, _private_copy: Some(private) })
+    }
+
+    /// Reads a file that goes with the model, such as its tokenizer.
+    pub fn companion(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let path = match &self.home {
+            Home::None => None,
+            Home::Disk(model) => companion_of(model, name),
+            Home::Hub(hub, model) => {
+                let places = places_of(Path::new(model), name);
+                places
+                    .map(|place| hub.fetch(&place.to_string_lossy()))
+                    .find_map(Result::transpose)
+                    .transpose()?
+            }
+        };
+        let Some(path) = path else { return Ok(None) };
+        let mut bytes = fs::read(path).map_err(|error| error.to_string())?;
+        if bytes.starts_with(BYTE_ORDER_MARK) {
+            bytes.drain(..BYTE_ORDER_MARK.len());
+        }
+        Ok(Some(bytes))
     }
 
     /// With its external weights.
@@ -79,13 +116,20 @@ pub(crate) fn weights_of(model: &Path) -> Vec<PathBuf> {
     let names = Graph::new(read_bytes(model).unwrap_or_default()).external_files();
     names
         .iter()
-        .filter(|name| is_beside_the_model(name))
+        .filter(|name| stays_inside(name))
         .map(|name| model.parent().unwrap_or(model).join(name))
         .collect()
 }
 
-fn is_beside_the_model(name: &str) -> bool {
-    Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+pub(crate) fn companion_of(model: &Path, name: &str) -> Option<PathBuf> {
+    places_of(model, name).find(|path| path.exists())
+}
+
+/// Beside the model, and then above it if it is in an `onnx` folder, as the hub's repositories have it.
+fn places_of(model: &Path, name: &str) -> impl Iterator<Item = PathBuf> {
+    let folder = model.parent().unwrap_or(model);
+    let above = folder.parent().filter(|_| folder.ends_with("onnx"));
+    [folder].into_iter().chain(above).map(move |folder| folder.join(name))
 }
 
 /// Names the common mistakes, for which the runtime has only "protobuf parsing failed" or a C++ path.

@@ -1,4 +1,4 @@
-//! Wire formats, in both directions. Every protocol translates to and from [`InferRequest`] and
+//! Wire formats, in both directions. Every protocol for tensors translates to and from [`InferRequest`] and
 //! [`InferResponse`], and nothing here knows of sockets, queues or models.
 //!
 //! This crate is internal to Jitney.
@@ -16,6 +16,7 @@ mod message;
 pub mod oip;
 pub mod pb;
 pub mod recorded;
+pub mod text;
 pub mod tfs;
 pub mod wire;
 

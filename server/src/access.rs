@@ -14,7 +14,10 @@ use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
 
-use crate::failure::{Cause, Failure};
+use crate::{
+    failure::{Cause, Failure},
+    status,
+};
 
 /// Digests have one length, so a comparison tells nothing of a key's.
 type KeyDigest = [u8; 32];
@@ -28,6 +31,7 @@ pub struct Access {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
     Health,
+    Anyone,
     Caller,
     Admin,
 }
@@ -41,6 +45,8 @@ impl Privilege {
             || matches!(method, "ServerLive" | "ServerReady")
         {
             Self::Health
+        } else if status::is_page(path) {
+            Self::Anyone
         } else if path.starts_with("/v2/repository/models/") || method.starts_with("RepositoryModel") {
             Self::Admin
         } else {
@@ -57,6 +63,10 @@ impl Access {
             admin_keys: digests(&config.admin_keys),
             tls: config.tls.as_ref().map(acceptor).transpose()?,
         })
+    }
+
+    pub fn has_api_keys(&self) -> bool {
+        !self.api_keys.is_empty()
     }
 
     /// An admin key is good for any call.

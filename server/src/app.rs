@@ -1,8 +1,11 @@
 //! The state that every handler shares: the models, the limits, and whether the server is ready.
 
-use std::sync::{
-    Arc,
-    mpsc::{self, Receiver, SyncSender},
+use std::{
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, Receiver, SyncSender},
+    },
+    time::{Duration, Instant, SystemTime},
 };
 
 use jitney_config::ServerConfig;
@@ -17,6 +20,7 @@ use crate::{
     metrics::{Metrics, Protocol},
     registry::{Choice, Registry},
     reloader::Command,
+    text::Tokenizers,
 };
 
 const WAITING_COMMANDS: usize = 64;
@@ -29,6 +33,10 @@ pub struct App {
     pub memory: Arc<Memory>,
     /// For what is read before its model is known.
     pub common_account: Arc<Account>,
+    pub tokenizers: Tokenizers,
+    pub runtime_version: OnceLock<String>,
+    pub started: SystemTime,
+    clock: Instant,
     registry: RwLock<Registry>,
     phase: watch::Sender<Phase>,
     commands: SyncSender<Command>,
@@ -54,11 +62,19 @@ impl App {
             metrics: Metrics::new(),
             common_account: memory.account(),
             memory,
+            tokenizers: Tokenizers::new(),
+            runtime_version: OnceLock::new(),
+            started: SystemTime::now(),
+            clock: Instant::now(),
             registry: RwLock::default(),
             phase: watch::Sender::new(Phase::Loading),
             commands,
         };
         Ok((Arc::new(app), receiver))
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.clock.elapsed()
     }
 
     pub fn max_request_size(&self) -> usize {

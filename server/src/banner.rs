@@ -2,13 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use jitney_models::{Catalog, Model};
+use jitney_models::{Catalog, Model, TextModel};
 use jitney_protocol::headers::path_segment;
 
 use crate::{app::App, rest};
-
-/// A longer example is fetched from the server, so that the line can still be copied.
-const LONGEST_INLINE_EXAMPLE: usize = 600;
 
 pub struct Addresses {
     pub main: SocketAddr,
@@ -24,7 +21,7 @@ pub fn text(addresses: &Addresses, app: &App, catalog: &Catalog) -> String {
     );
     let command = if access.api_keys.is_empty() { "curl" } else { r#"curl -H "x-api-key: $JITNEY_API_KEY""# };
     let mut lines = vec![format!(
-        "Jitney {version} {state} at {scheme}://{} with REST, gRPC and /metrics",
+        "Jitney {version} {state} at {scheme}://{} with REST, gRPC, /metrics and a status page",
         addresses.main
     )];
     lines.extend(addresses.grpc.map(|address| format!("gRPC is also at {address}")));
@@ -48,7 +45,8 @@ pub fn report(catalog: &Catalog) -> String {
 fn verdict(model: &Model) -> String {
     let version =
         Some(model.version()).filter(|&it| it != 1).map_or(String::new(), |it| format!(" version {it}"));
-    printable(&format!("{}{version} {}", model.name(), model.batching()))
+    let sentences = [model.batching()].into_iter().chain(model.text().map(TextModel::summary));
+    printable(&sentences.map(|it| format!("{}{version} {it}", model.name())).collect::<Vec<_>>().join("\n"))
 }
 
 fn problems(catalog: &Catalog) -> impl Iterator<Item = String> {
@@ -67,16 +65,16 @@ fn curl(curl: &str, scheme: &str, mut address: SocketAddr, model: &Model) -> Str
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let url = |tail: &str| {
-        let url = format!("{scheme}://{address}/v2/models/{}{tail}", path_segment(model.name()));
+    let url = |path: &str| {
+        let url = format!("{scheme}://{address}{path}");
         if address.is_ipv6() { quote(&url) } else { url }
     };
-    match rest::example_body(model) {
-        Some(body) if body.len() <= LONGEST_INLINE_EXAMPLE => {
-            format!("{curl} {} -d {}", url("/infer"), quote(&String::from_utf8_lossy(&body)))
-        }
-        Some(_) => format!("{curl} -s {} | {curl} {} -d @-", url("/example"), url("/infer")),
-        None => format!("{curl} {}", url("")),
+    let own = |tail: &str| url(&format!("/v2/models/{}{tail}", path_segment(model.name())));
+    match (rest::text_example(model), rest::short_example_body(model), model.example()) {
+        (Some((path, body)), ..) => format!("{curl} {} -d {}", url(path), quote(&body)),
+        (_, Some(body), _) => format!("{curl} {} -d {}", own("/infer"), quote(&body)),
+        (.., Some(_)) => format!("{curl} -s {} | {curl} {} -d @-", own("/example"), own("/infer")),
+        _ => format!("{curl} {}", own("")),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jitney_models::{self as models, Status};
+use jitney_models::{self as models, Model, Status};
 use jitney_protocol::{
     oip,
     pb::{
@@ -18,6 +18,7 @@ use jitney_protocol::{
     },
 };
 use jitney_tensor::{Signature, TensorSpec};
+use serde_json::{Value, json};
 
 use crate::{
     app::{App, Phase},
@@ -44,7 +45,7 @@ pub fn metadata(app: &App, served: &Served) -> ModelMetadataResponse {
     let classes = model
         .classes()
         .iter()
-        .map(|(output, classes)| (format!("classes.{output}"), serde_json::json!(classes).to_string()));
+        .map(|(output, classes)| (format!("classes.{output}"), json!(classes).to_string()));
     let properties = batching.into_iter().chain(classes).collect();
     ModelMetadataResponse {
         properties,
@@ -58,6 +59,14 @@ pub fn metadata(app: &App, served: &Served) -> ModelMetadataResponse {
             .collect(),
         ..oip::metadata::encode_metadata(model.name(), &served.version, model.signature())
     }
+}
+
+pub fn signature(model: &Model) -> Value {
+    let spec = |it: &TensorSpec| json!({ "name": it.name, "datatype": it.datatype.name(), "shape": it.wire_shape() });
+    let [inputs, optional_inputs, outputs] =
+        [&model.signature().inputs, model.optional_inputs(), &model.signature().outputs]
+            .map(|specs| specs.iter().map(spec).collect::<Value>());
+    json!({ "inputs": inputs, "optional_inputs": optional_inputs, "outputs": outputs })
 }
 
 pub fn config(served: &Served) -> ModelConfig {

@@ -1,18 +1,13 @@
-//! Why a request failed, and how each protocol says so.
+//! Why a request failed, and how gRPC says so.
 
 use std::time::{Duration, Instant};
 
-use axum::response::{IntoResponse, Response};
-use http::{
-    HeaderValue, StatusCode,
-    header::{RETRY_AFTER, WWW_AUTHENTICATE},
-};
 use jitney_batcher::Error as BatchError;
 use jitney_models::{Model, RunError};
 use jitney_tensor::SignatureError;
 use tonic::Code;
 
-use crate::{logging::Throttle, metrics::Outcome, rest};
+use crate::{logging::Throttle, metrics::Outcome};
 
 /// gRPC clients drop a reply whose metadata is above 8 KiB, and a byte may triple when it is escaped.
 const LONGEST_MESSAGE: usize = 2000;
@@ -63,6 +58,10 @@ impl Failure {
                 "nothing more of the request came for {pause:?}; send it without pauses, or raise `body_timeout`"
             ),
         )
+    }
+
+    pub fn loading() -> Self {
+        Self::new(Cause::Unavailable, "the server is still loading its models; retry shortly")
     }
 
     pub fn draining() -> Self {
@@ -127,32 +126,6 @@ impl Failure {
                 _ => tracing::warn!(request_id, path, error, suppressed, "a request was not served"),
             }
         }
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let status = match self.cause {
-            Cause::Invalid => StatusCode::BAD_REQUEST,
-            Cause::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Cause::Stalled => StatusCode::REQUEST_TIMEOUT,
-            Cause::NotFound => StatusCode::NOT_FOUND,
-            Cause::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Cause::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Cause::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Cause::Expired => StatusCode::GATEWAY_TIMEOUT,
-            Cause::Unsupported => StatusCode::NOT_IMPLEMENTED,
-            Cause::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        let mut response = (status, rest::Json(serde_json::json!({ "error": self.message }))).into_response();
-        response.headers_mut().extend(match self.cause {
-            Cause::Unavailable => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
-            Cause::Unauthenticated => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            _ => None,
-        });
-        // For the gate, which logs it.
-        response.extensions_mut().insert(self);
-        response
     }
 }
 

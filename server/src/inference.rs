@@ -10,6 +10,7 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use jitney_batcher::Reply;
 use jitney_models::Model;
 use jitney_protocol::{
     InferRequest, InferResponse, Output, RequestedOutput,
@@ -77,16 +78,25 @@ impl Served {
         decode: impl Future<Output = Result<(InferRequest, Lease, Context), Failure>>,
         encode: impl FnOnce(InferResponse<'_>, Lease, Context) -> Result<Encoded, jitney_protocol::Error>,
     ) -> Result<(Encoded, Ride), Failure> {
-        let mut flight = Flight::begin(self, arrival);
-        let result = async {
+        self.count(arrival, async {
             let (mut request, mut lease, context) = decode.await?;
             lease.follow_inputs(&mut request.inputs);
             let (response, ride) = self.run(request, arrival).await?;
             let size = response.outputs.iter().map(|output| output.tensor.bytes().len()).sum();
             lease.set(size);
             Ok((offload(size, || encode(response, lease, context))?, ride))
-        };
-        let result: Result<_, Failure> = result.await;
+        })
+        .await
+    }
+
+    /// Records the time and the outcome of a request's `work`.
+    pub async fn count<T>(
+        &self,
+        arrival: Arrival,
+        work: impl Future<Output = Result<(T, Ride), Failure>>,
+    ) -> Result<(T, Ride), Failure> {
+        let mut flight = Flight::begin(self, arrival);
+        let result = work.await;
         flight.result = result.as_ref().map(|(_, ride)| *ride).map_err(Failure::outcome);
         result
     }
@@ -103,7 +113,7 @@ impl Served {
         let reply = self.model.submit(inputs, priority, arrival.deadline(timeout_micros))?;
         let reply = reply.await.map_err(|error| Failure::from_batcher(error, &self.model))?;
 
-        let specs = &self.model.signature().outputs;
+        let (ride, specs) = (Ride::of(&reply, rows), &self.model.signature().outputs);
         let output =
             |at: usize, tensor, binary| Output { name: specs[at].name.as_str().into(), tensor, binary };
         let outputs = if requested.is_empty() {
@@ -124,11 +134,7 @@ impl Served {
             chosen.collect::<Result<_, Failure>>()?
         };
         let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
-        let timing = Timing { queue: reply.queue_time, compute: reply.compute_time };
-        Ok((
-            InferResponse { model_name, model_version, id, outputs },
-            Ride { rows, batch_size: reply.batch_size, timing },
-        ))
+        Ok((InferResponse { model_name, model_version, id, outputs }, ride))
     }
 
     /// Where each requested output is in the signature.
@@ -157,6 +163,11 @@ impl Served {
 }
 
 impl Ride {
+    pub fn of(reply: &Reply, rows: usize) -> Self {
+        let timing = Timing { queue: reply.queue_time, compute: reply.compute_time };
+        Self { rows, batch_size: reply.batch_size, timing }
+    }
+
     pub fn write_headers(&self, headers: &mut HeaderMap) {
         const BATCH_SIZE: HeaderName = HeaderName::from_static(headers::BATCH_SIZE);
         const SERVER_TIMING: HeaderName = HeaderName::from_static(headers::SERVER_TIMING);

@@ -1,16 +1,17 @@
 //! `jitney inspect`: what `serve` would find out about each model, and the settings that it would choose.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
 
-use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, PaddingPolicy, Pool};
-use jitney_config::{Config, Constants, QueueConfig, ServeArgs, Source};
+use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
+use jitney_config::{Config, QueueConfig, ServeArgs, Source};
 use jitney_models::{Catalog, Model, Observers, Occasion, runtime::Runtime};
-use jitney_tensor::TensorSpec;
 use serde_json::{Value, json};
 use toml::Table;
+
+use crate::{
+    describe,
+    in_force::{self, InForce},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,16 +55,13 @@ impl Observers for Unobserved {
     }
 }
 
-fn optional_inputs(model: &Model) -> &[TensorSpec] {
-    &model.full_signature().inputs[model.signature().inputs.len()..]
-}
-
 fn as_text(model: &Model) -> String {
     let mut lines = vec![format!("{} {}", model.name(), model.batching())];
+    lines.extend(model.text().map(|text| format!("{} {}", model.name(), text.summary())));
     let signature = model.signature();
     for (heading, specs) in [
         ("Inputs", &signature.inputs[..]),
-        ("Optional inputs", optional_inputs(model)),
+        ("Optional inputs", model.optional_inputs()),
         ("Outputs", &signature.outputs),
     ] {
         lines.extend((!specs.is_empty()).then(|| format!("\n{heading}")));
@@ -77,7 +75,9 @@ fn as_text(model: &Model) -> String {
         model.lone_caller_threads().map(|threads| format!("\nA lone caller runs on {threads} threads.")),
     );
     lines.push("\nSettings".into());
-    lines.extend(all_settings(model).iter().map(|(name, value)| format!("  {name} = {value}")));
+    lines.extend(
+        in_force::all(model).map(|InForce { name, value, origin }| format!("  {name} = {value}  # {origin}")),
+    );
     lines.iter().map(|line| crate::banner::printable(line) + "\n").collect()
 }
 
@@ -96,18 +96,16 @@ fn draw(curve: &CostCurve) -> String {
 }
 
 fn as_json(model: &Model) -> Value {
-    let describe = |specs: &[TensorSpec]| -> Value {
-        specs.iter().map(|spec| json!({ "name": spec.name, "datatype": spec.datatype.name(), "shape": spec.wire_shape() })).collect()
-    };
     let point =
         |it: &CostPoint| json!({ "rows": it.rows, "length": it.length, "seconds": it.time.as_secs_f64() });
-    let verdict = model.verdict();
+    let (verdict, mut signature) = (model.verdict(), describe::signature(model));
     json!({
         "name": model.name(),
         "version": model.version(),
-        "inputs": describe(&model.signature().inputs),
-        "optional_inputs": describe(optional_inputs(model)),
-        "outputs": describe(&model.signature().outputs),
+        "inputs": signature["inputs"].take(),
+        "optional_inputs": signature["optional_inputs"].take(),
+        "outputs": signature["outputs"].take(),
+        "text": model.text().map_or_else(|reason| reason, |text| text.summary()),
         "classes": model.classes(),
         "verdict": {
             "summary": model.batching(),
@@ -118,7 +116,7 @@ fn as_json(model: &Model) -> Value {
         },
         "cost_curve": model.queue().cost_curve().map(|curve| curve.points().iter().map(point).collect::<Value>()),
         "lone_caller_threads": model.lone_caller_threads(),
-        "settings": all_settings(model),
+        "settings": table(in_force::all(model)),
     })
 }
 
@@ -142,10 +140,10 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
         };
         // Thread counts that are written down would take the idle cores from lone callers.
         if model.threads().for_lone_caller.is_none() {
-            pools.insert(model.shared_name().into(), pool_settings(model).into());
+            pools.insert(model.shared_name().into(), table(in_force::of_pool(model)).into());
         }
         let mut entry: Table =
-            [("path".to_owned(), path.into())].into_iter().chain(queue_settings(model)).collect();
+            [("path".to_owned(), path.into())].into_iter().chain(table(in_force::of_queue(model))).collect();
         // A verdict that is written down would outlive the file that it was reached on.
         let config = model.config();
         for (name, given) in [
@@ -164,55 +162,6 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
     ))
 }
 
-fn all_settings(model: &Model) -> Table {
-    pool_settings(model).into_iter().chain(queue_settings(model)).collect()
-}
-
-fn count(count: usize) -> toml::Value {
-    i64::try_from(count).unwrap_or(i64::MAX).into()
-}
-
-fn pool_settings(model: &Model) -> Table {
-    let settings =
-        [("num_batch_threads", model.threads().workers), ("intra_op_threads", model.threads().intra_op)];
-    settings.into_iter().map(|(name, value)| (name.to_owned(), count(value))).collect()
-}
-
-fn queue_settings(model: &Model) -> Table {
-    let (config, settings, merges) = (model.config(), model.settings(), model.verdict().merges());
-    let limits = model.queue().limits();
-    let size = settings.given_batch_size().unwrap_or(limits.rows);
-    let time = |time: Duration| humantime::format_duration(time).to_string().into();
-    let sizes = &settings.allowed_batch_sizes;
-    let samples = config.sample_inputs.as_ref().and_then(|samples| std::path::absolute(&samples.path).ok());
-    let chosen = [
-        ("shared_name", Some(model.shared_name().into())),
-        ("batching_queue", (config.model_names.len() > 1).then(|| config.batching_queue.as_str().into())),
-        ("merge_requests", Some(merges.into())),
-        // For requests that run alone, a batch size that is written down becomes a limit.
-        ("max_batch_size", settings.max_batch_size.or(merges.then_some(size)).map(count)),
-        ("max_execution_batch_size", settings.max_execution_batch_size.map(count)),
-        (
-            "batch_timeout_micros",
-            Some(settings.batch_timeout.map_or("auto".into(), |timeout| count(timeout.as_micros() as usize))),
-        ),
-        ("max_enqueued_batches", Some(count(limits.capacity / size))),
-        ("enable_large_batch_splitting", Some(settings.enable_large_batch_splitting.into())),
-        (
-            "allowed_batch_sizes",
-            (!sizes.is_empty()).then(|| sizes.iter().copied().map(count).collect::<Vec<_>>().into()),
-        ),
-        (
-            "batch_padding_policy",
-            (settings.batch_padding_policy == PaddingPolicy::BatchDown).then(|| "batch_down".into()),
-        ),
-        ("pad_variable_length_inputs", Some(model.verdict().pads().into())),
-        ("max_batch_tokens", limits.tokens.map(count)),
-        ("request_timeout", settings.request_timeout.map(time)),
-        ("latency_target", settings.latency_target.map(time)),
-        ("sample_inputs", samples.map(|path| path.display().to_string().into())),
-        ("pad_values", config.pad_values.as_ref().map(Constants::to_toml)),
-        ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml)),
-    ];
-    chosen.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+fn table(settings: impl IntoIterator<Item = InForce>) -> Table {
+    settings.into_iter().map(|InForce { name, value, .. }| (name.to_owned(), value)).collect()
 }

@@ -11,6 +11,7 @@ mod describe;
 mod failure;
 mod gate;
 mod grpc;
+mod in_force;
 mod inference;
 mod inspect;
 mod listener;
@@ -26,13 +27,15 @@ mod rest;
 mod routes;
 mod serve;
 mod statistics;
+mod status;
+mod text;
 
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use jitney_models::runtime::{self, Runtime};
 
 #[cfg(not(test))]
@@ -51,6 +54,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Send load to a server, and report what its callers would see
     Loadtest(Box<jitney_loadtest::Args>),
+    /// Print the script that completes `jitney`'s commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
     /// Show which ONNX Runtime is in use
     Runtime {
         #[command(subcommand)]
@@ -87,6 +92,12 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(args)?,
         Command::Inspect(args) => inspect::run(&args)?,
         Command::Loadtest(args) => return Ok(jitney_loadtest::run(*args)?),
+        Command::Completions { shell } => {
+            // Into memory first, since the generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "jitney", &mut script);
+            io::stdout().write_all(&script)?;
+        }
         Command::Runtime { action: None } => writeln!(io::stdout(), "{}", Runtime::load(false)?)?,
         Command::Runtime { action: Some(RuntimeAction::Install) } => {
             let library = runtime::install()?;

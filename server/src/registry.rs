@@ -47,6 +47,11 @@ impl Registry {
         self.models.values().flat_map(BTreeMap::values)
     }
 
+    /// Each model's latest version.
+    pub fn latest(&self) -> impl Iterator<Item = &Arc<Served>> {
+        self.models.values().filter_map(|versions| versions.values().next_back())
+    }
+
     pub fn find(&self, name: &str, choice: Choice<'_>) -> Result<Arc<Served>, Failure> {
         let found = match (self.models.get(name), self.number(name, choice)?) {
             (None, _) => None,
@@ -93,9 +98,7 @@ impl Registry {
     fn missing(&self, name: &str, version: impl ToString) -> Failure {
         let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
         match self.models.get(name) {
-            _ if !self.has_tried_all => {
-                Failure::new(Cause::Unavailable, "the server is still loading its models; retry shortly")
-            }
+            _ if !self.has_tried_all => Failure::loading(),
             Some(versions) => {
                 let versions = list(versions.keys().map(i64::to_string).collect());
                 unknown(name, &format!("version {:.40} is not found; it has {versions}", version.to_string()))

@@ -47,7 +47,7 @@ impl Reloader {
         let config = setup.survey()?;
         let runtime = Runtime::load(!config.server.offline)?;
         tracing::info!("using {runtime}");
-        app.metrics.describe_build(runtime.version());
+        app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
         let (catalog, publisher) = (Catalog::new(runtime), Publisher::new(app.clone()));
         let mut reloader = Self { args, setup, app, catalog, publisher, warnings: Vec::new(), error: None };
         reloader.apply(&config, Occasion::StartUp);

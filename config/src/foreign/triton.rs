@@ -1,6 +1,6 @@
 //! Triton's `config.pbtxt`.
 
-use std::path::{Component, Path};
+use std::path::Path;
 
 use jitney_protocol::{
     oip::metadata::datatype_in_config,
@@ -203,8 +203,7 @@ fn declare(tensor: &Tensor, file: &TextFile) -> Result<DeclaredTensor, ConfigErr
 }
 
 fn inside_the_folder<'a>(name: &'a str, field: &str, file: &TextFile) -> Result<&'a str, ConfigError> {
-    let is_inside =
-        Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let is_inside = crate::stays_inside(name);
     let problem = || {
         file.origin_of(field)
             .error(format_args!("`{field}` must name a file in the model's folder, but is {name:?}"))

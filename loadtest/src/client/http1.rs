@@ -199,16 +199,13 @@ impl Response {
     }
 
     pub fn into_reply(self) -> Result<Reply, Failure> {
-        #[derive(serde::Deserialize)]
-        struct ErrorBody {
-            error: String,
-        }
         if self.status == StatusCode::OK {
             return Ok(self.reply);
         }
         let body = &self.reply.body[..self.reply.body.len().min(MAX_ERROR_BYTES)];
-        let message = serde_json::from_slice::<ErrorBody>(body)
-            .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |body| body.error);
+        let json: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = json["error"].as_str().or(json["error"]["message"].as_str());
+        let message = message.map_or_else(|| String::from_utf8_lossy(body).into_owned(), Into::into);
         Err(Cause::Http(self.status).because(message))
     }
 }

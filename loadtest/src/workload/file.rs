@@ -1,4 +1,4 @@
-//! Real requests, from a JSON Lines file of Open Inference Protocol or TF Serving bodies.
+//! Real requests, from a file that has one on each line: a body in either REST format, or a text.
 
 use std::path::Path;
 
@@ -31,7 +31,7 @@ impl RequestFile {
             return Err(Error::request(origin, "this is not UTF-8 text; save the file as UTF-8"));
         }
         if file.lines().next().is_none() {
-            return Err(Error::request(file.name, "the file has no requests; write one JSON body per line"));
+            return Err(Error::request(file.name, "the file has no requests; write one on each line"));
         }
         Ok(file)
     }
@@ -44,7 +44,8 @@ impl RequestFile {
         self.lines().map(move |(origin, line)| (origin, parse(line, signature).map_err(without_line_number)))
     }
 
-    fn lines(&self) -> impl Iterator<Item = (String, &str)> {
+    /// Those that are not blank, each after where it is from.
+    pub fn lines(&self) -> impl Iterator<Item = (String, &str)> {
         // Files that were joined with `cat` have their marks in the middle.
         let lines = self.text.lines().map(|line| line.trim_start_matches('\u{feff}'));
         let filled = (1..).zip(lines).filter(|(_, line)| !line.trim().is_empty());

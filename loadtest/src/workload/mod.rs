@@ -5,6 +5,7 @@ mod file;
 mod generate;
 mod prepare;
 mod sizes;
+pub mod texts;
 
 use answer::Answer;
 use fastrand::Rng;

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use jitney_protocol::InferRequest;
 use jitney_tensor::Signature;
 
-use super::{Answer, Model, Request, Workload, file::RequestFile, generate::Recipe, has_batch_axis};
+use super::{Answer, Model, Request, Workload, file::RequestFile, generate::Recipe, has_batch_axis, texts};
 use crate::{Args, Error, client::Client, protocol::Protocol, text};
 
 /// No more requests are made up for a model once they take this much.
@@ -21,6 +21,9 @@ pub async fn prepare(args: &Args, client: &Client, progress: &ProgressBar) -> Re
     };
     if ![0, 1, names.len()].contains(&args.inputs.len()) {
         return Err(Error::Usage("give --input once, or once for each --model, in the same order".into()));
+    }
+    if !args.inputs.is_empty() && args.rows.is_some() && args.protocol != Protocol::Embeddings {
+        return Err(Error::Usage("the requests in --input have their own rows; leave out --rows".into()));
     }
 
     let mut sources: Vec<(&String, Option<&Path>)> = Vec::new();
@@ -100,16 +103,25 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     async fn build(mut self, file: Option<&Path>) -> Result<Vec<Request>, Error> {
-        if let Some(path) = file {
-            for (origin, request) in RequestFile::read(path)?.requests(self.signature) {
+        let (recipe, takes_text) = (Recipe::new(self.args), self.args.protocol == Protocol::Embeddings);
+        if let Some(file) = file.map(RequestFile::read).transpose()? {
+            let requests: Box<dyn Iterator<Item = _>> = match takes_text {
+                true => Box::new(texts::from_file(&file, recipe).map(|(origin, it)| (origin, Ok(it)))),
+                false => Box::new(file.requests(self.signature)),
+            };
+            for (origin, request) in requests {
                 let request = request.map_err(|problem| Error::request(&origin, problem))?;
                 self.add(origin, request).await?;
             }
             return Ok(self.requests);
         }
+        let requests: Box<dyn Iterator<Item = _>> = if takes_text {
+            Box::new(texts::made_up(recipe))
+        } else {
+            Box::new(recipe.requests(self.signature))
+        };
         let mut made_up_bytes = 0;
-        for (number, request) in (1..=self.args.distinct).zip(Recipe::new(self.args).requests(self.signature))
-        {
+        for (number, request) in (1..=self.args.distinct).zip(requests) {
             let request =
                 request.map_err(|problem| Error::request(format!("model `{}`", self.name), problem))?;
             made_up_bytes +=

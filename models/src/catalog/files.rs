@@ -8,9 +8,9 @@ use std::{
     time::SystemTime,
 };
 
-use crate::model_file;
+use crate::{model_file, text};
 
-/// The model's file, and then its external weights. `None` is one that is missing.
+/// The model's file, those for text, and then its external weights. `None` is one that is missing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Files(pub Vec<Option<Stamp>>);
 
@@ -41,10 +41,12 @@ impl Stamp {
 }
 
 impl Files {
-    /// Whether another file has taken the place of one of the `earlier`, as opposed to a change within it.
+    /// Whether a file is new or has taken the place of one of the `earlier`, as opposed to a change within one.
     pub fn replace(&self, earlier: &Self) -> bool {
-        let mut pairs = self.0.iter().zip(&earlier.0).filter_map(|(now, then)| now.zip(*then));
-        pairs.any(|(now, then)| now.identity != then.identity)
+        let is_new = |(now, then): (&Option<Stamp>, &Option<Stamp>)| {
+            now.is_some_and(|now| then.is_none_or(|then| now.identity != then.identity))
+        };
+        self.0.iter().zip(&earlier.0).any(is_new)
     }
 }
 
@@ -56,6 +58,16 @@ impl Watcher {
         if stamp != self.listed_at && (is_urgent || is_stable) {
             (self.weights, self.listed_at) = (model_file::weights_of(model), stamp);
         }
-        Files([stamp].into_iter().chain(self.weights.iter().map(|path| Stamp::of(path))).collect())
+        // The first is the tokenizer, and without it the others mean nothing.
+        let companion = |name| model_file::companion_of(model, name).and_then(|path| Stamp::of(&path));
+        let takes_text = companion(text::FILES[0]).is_some();
+        let companions = text::FILES.map(|name| takes_text.then(|| companion(name)).flatten());
+        Files(
+            [stamp]
+                .into_iter()
+                .chain(companions)
+                .chain(self.weights.iter().map(|it| Stamp::of(it)))
+                .collect(),
+        )
     }
 }

@@ -10,6 +10,7 @@ mod reader;
 mod tensor_reader;
 mod writer;
 
+pub(crate) use element::JsonElement;
 use jitney_tensor::{DataType, Tensor};
 pub(crate) use reader::Reader;
 pub(crate) use tensor_reader::{Strings, TensorReader};

@@ -6,6 +6,8 @@ pub enum Protocol {
     Grpc,
     TfsRest,
     TfsGrpc,
+    Embeddings,
+    Rerank,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,6 +21,6 @@ pub enum Outcome {
 }
 
 /// In the order of the variants, which index them.
-pub const PROTOCOLS: [&str; 4] = ["rest", "grpc", "tfs_rest", "tfs_grpc"];
+pub const PROTOCOLS: [&str; 6] = ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank"];
 pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancelled", "failed"];
 pub const LOAD_OUTCOMES: [&str; 2] = ["ok", "failed"];

@@ -11,13 +11,14 @@ use labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS};
 pub use labels::{Outcome, Protocol};
 use prometheus::{
     Counter, CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
-    IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+    IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::{Collector, Metric},
 };
 
 use crate::inference::Ride;
 
 const MODEL: &[&str] = &["model", "version"];
-const SECONDS: &[f64] = &[
+pub const SECONDS: &[f64] = &[
     0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0,
     10.0, 30.0,
 ];
@@ -199,6 +200,12 @@ impl Metrics {
             .inc();
     }
 
+    /// How many runs a queue has made, and their rows.
+    pub fn runs(&self, name: &str, version: &str) -> (u64, f64) {
+        let rows = self.batch_rows.with_label_values(&[name, version]);
+        (rows.get_sample_count(), rows.get_sample_sum())
+    }
+
     pub fn render(&self) -> String {
         TextEncoder::new()
             .encode_to_string(&self.registry.gather())
@@ -210,6 +217,23 @@ impl ModelMetrics {
     pub fn show(&self, backlog: Backlog) {
         self.queued_rows.set(backlog.rows as i64);
         self.queued_work.set(backlog.work.as_secs_f64());
+    }
+
+    /// The requests of each outcome, over all protocols.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        (0..)
+            .zip(OUTCOMES)
+            .map(|(at, name)| (name, self.requests.iter().map(|counts| counts[at].get()).sum()))
+    }
+
+    /// How many successes took no longer than each of [`SECONDS`], and how many there were.
+    pub fn latencies(&self) -> (Vec<u64>, u64) {
+        let metric = self.request_duration.metric();
+        let histogram = metric.get_histogram();
+        (
+            histogram.get_bucket().iter().map(|it| it.cumulative_count()).collect(),
+            histogram.get_sample_count(),
+        )
     }
 
     /// Only successes are timed, since quick refusals would make an overloaded server look fast.

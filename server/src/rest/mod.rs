@@ -1,10 +1,12 @@
 //! The REST APIs. One table makes both the router and the OpenAPI document, so the two cannot drift apart.
 
+mod errors;
 mod monitoring;
 mod oip;
 mod openapi;
 mod repository;
 mod target;
+mod text;
 mod tfs;
 mod upload;
 
@@ -17,12 +19,14 @@ use axum::{
     response::{IntoResponse, Response},
     routing::MethodRouter,
 };
+use errors::Dialect;
 use http::{HeaderValue, header::CONTENT_TYPE};
 pub use monitoring::{metrics_at, routes as monitoring};
-pub use oip::example_body;
+pub use oip::short_example_body;
 use openapi::Operation;
+pub use text::text_example;
 
-use crate::{app::App, failure::Failure};
+use crate::{app::App, failure::Failure, status};
 
 /// The kserve SDK finds an error's text only if there is no `charset` after this.
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -35,10 +39,18 @@ pub struct Route {
 }
 
 pub fn api() -> Vec<Route> {
-    [monitoring(), oip::routes(), repository::routes(), tfs::routes(), openapi::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        monitoring(),
+        oip::routes(),
+        repository::routes(),
+        tfs::routes(),
+        text::routes(),
+        status::routes(),
+        openapi::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 pub fn router(routes: Vec<Route>) -> Router<Arc<App>> {
@@ -47,8 +59,9 @@ pub fn router(routes: Vec<Route>) -> Router<Arc<App>> {
 
 /// Answers without reading the body, in a way that a client that is still sending can hear.
 pub fn refuse(failure: Failure, request: Request) -> Response {
+    let dialect = Dialect::of(request.uri().path());
     drop(upload::Upload::new(request));
-    failure.into_response()
+    dialect.reply(failure)
 }
 
 impl Route {
@@ -56,7 +69,7 @@ impl Route {
         Self { path: path.into(), handler, operation: Some(operation) }
     }
 
-    fn hidden(path: &str, handler: MethodRouter<Arc<App>>) -> Self {
+    pub fn hidden(path: &str, handler: MethodRouter<Arc<App>>) -> Self {
         Self { path: path.into(), handler, operation: None }
     }
 

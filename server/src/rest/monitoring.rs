@@ -51,5 +51,7 @@ pub fn readiness(ready: bool, mut body: Value) -> Response {
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {
-    reply(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), app.render_metrics())
+    // With many models it takes milliseconds, which the requests on this thread must not wait for.
+    let text = tokio::task::block_in_place(|| app.render_metrics());
+    reply(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), text)
 }

@@ -140,7 +140,15 @@ async fn example(State(app): Shared, target: Target) -> Result<Response, Failure
     Ok(reply(JSON, body.ok_or_else(none)?))
 }
 
-pub fn example_body(model: &Model) -> Option<Vec<u8>> {
+/// `None` also for one that is too long to copy, which is better fetched from the server.
+pub fn short_example_body(model: &Model) -> Option<String> {
+    const LONGEST: usize = 600;
+    let elements: usize = model.example()?.iter().map(|(_, tensor)| tensor.len()).sum();
+    let body = (elements < LONGEST).then(|| example_body(model))?.filter(|body| body.len() <= LONGEST)?;
+    String::from_utf8(body).ok()
+}
+
+fn example_body(model: &Model) -> Option<Vec<u8>> {
     let request = InferRequest { inputs: model.example()?, ..InferRequest::default() };
     Some(encode_request(&request, false).ok()?.bytes)
 }

@@ -6,21 +6,21 @@ use axum::{extract::State, routing::get};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Json, Route};
-use crate::app::App;
+use super::{Dialect, Json, Route};
+use crate::{app::App, failure::Cause};
 
-const ERRORS: [(&str, &str); 8] = [
-    ("400", "The request is malformed, or does not fit the model."),
-    ("401", "The server has keys, and the request has none of them."),
-    ("404", "There is no such model or version."),
-    ("408", "The request's body stopped coming."),
-    ("413", "The request is too large ever to be served."),
-    ("500", "The model or the server failed."),
+const ERRORS: [(Cause, &str); 8] = [
+    (Cause::Invalid, "The request is malformed, or does not fit the model."),
+    (Cause::Unauthenticated, "The server has keys, and the request has none of them."),
+    (Cause::NotFound, "There is no such model or version."),
+    (Cause::Stalled, "The request's body stopped coming."),
+    (Cause::TooLarge, "The request is too large ever to be served."),
+    (Cause::Internal, "The model or the server failed."),
     (
-        "503",
+        Cause::Unavailable,
         "The queue is full, the reply would be late, or the server is loading or shutting down. See Retry-After.",
     ),
-    ("504", "The request's own timeout, or the server's, ran out."),
+    (Cause::Expired, "The request's own timeout, or the server's, ran out."),
 ];
 
 /// What the document says of one route. Bodies are named by their keys in `schemas.json`.
@@ -57,9 +57,11 @@ impl Operation {
 
         operation["responses"]["200"] =
             json!({ "description": "Success.", "content": content(self.response) });
-        for (status, description) in ERRORS {
-            operation["responses"][status] =
-                json!({ "description": description, "content": content("Error") });
+        let dialect = Dialect::of(path);
+        let error = content(if dialect == Dialect::OpenAi { "OpenAiError" } else { "Error" });
+        for (cause, description) in ERRORS {
+            operation["responses"][dialect.status(cause).as_str()] =
+                json!({ "description": description, "content": error });
         }
         if let Some(request) = self.request {
             operation["requestBody"] =
@@ -90,7 +92,7 @@ async fn document(State(app): State<Arc<App>>) -> Json {
         "info": {
             "title": "Jitney",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "The Open Inference Protocol under /v2, and TF Serving's API under /v1. \
+            "description": "The Open Inference Protocol under /v2, TF Serving's API under /v1/models, and APIs for text. \
                             Floats that are not finite are the bare words NaN, Infinity and -Infinity.",
         },
         "components": { "schemas": schemas },

@@ -118,12 +118,15 @@ async fn hub_models_are_fetched_into_the_standard_cache_and_then_work_offline() 
         ),
         ("/o/r/resolve/main/model.data", 2f32.to_le_bytes().into()),
         ("/o/r/resolve/v2/onnx/other.onnx", onnx::compile(ARITHMETIC)),
+        ("/o/t/resolve/main/onnx/model.onnx", onnx::compile(text::ENCODER)),
+        ("/o/t/resolve/main/tokenizer.json", text::tokenizer().into()),
+        ("/o/t/resolve/main/1_Pooling/config.json", br#"{"pooling_mode_cls_token": true}"#.into()),
     ])
     .await;
     let home = Folder::empty();
     let variables =
         format!("HF_ENDPOINT={hub} HF_HUB_CACHE={} NO_PROXY=127.0.0.1", home.path("hub").display());
-    let models = "serve hf:o/r other=hf:o/r@v2:onnx/other.onnx";
+    let models = "serve hf:o/r hf:o/t other=hf:o/r@v2:onnx/other.onnx";
     let fail = async |rest: &str| home.failure(&format!("{variables} {rest}")).await;
     assert_contains(&fail("HF_HUB_OFFLINE=1 serve hf:o/r").await, "is not in the cache");
     assert_contains(&fail("HF_TOKEN=wrong serve hf:o/r").await, "set HF_TOKEN");
@@ -133,6 +136,7 @@ async fn hub_models_are_fetched_into_the_standard_cache_and_then_work_offline() 
         let server = Folder::empty().start(&format!("{variables} {rest}")).await;
         assert_eq!(server.infer("r", "x FP32 [[1]]").await.output(), tensor("FP32 [[2]]"));
         assert_eq!(server.get("/v2/models/other").await.json()["outputs"][0]["name"], "sum");
+        assert_eq!(server.embedded(serde_json::json!({ "model": "o/t", "input": "a" })).await, ["<"]);
     }
     assert!(home.path(&format!("hub/models--o--r/snapshots/{}/model.onnx", "c".repeat(40))).is_symlink());
 }

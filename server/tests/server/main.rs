@@ -17,5 +17,6 @@ mod same_answer;
 mod scheduling;
 mod soak;
 mod support;
+mod text;
 mod tf_serving;
 mod triton;

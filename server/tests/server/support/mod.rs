@@ -3,6 +3,7 @@ pub mod onnx;
 mod repository;
 mod server;
 mod sockets;
+pub mod text;
 
 use jitney_protocol::InferRequest;
 use jitney_tensor::Tensor;

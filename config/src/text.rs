@@ -1,0 +1,41 @@
+//! The settings of a model that takes text.
+
+use crate::{layer::Stack, settings::*};
+
+/// What is `None` comes from the model's own files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TextConfig {
+    pub text_api: bool,
+    pub pooling: Option<Pooling>,
+    pub max_length: Option<usize>,
+    pub truncate: bool,
+}
+
+/// How the vectors of a text's tokens become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pooling {
+    Mean,
+    Cls,
+    LastToken,
+    Max,
+}
+
+impl TextConfig {
+    pub(crate) fn resolve(stack: &Stack<'_>) -> Self {
+        Self {
+            text_api: stack.boolean(TEXT_API).unwrap_or(true),
+            pooling: stack.choice(POOLING).map(|at| Pooling::ALL[at]),
+            max_length: stack.number(MAX_LENGTH),
+            truncate: stack.boolean(TRUNCATE).unwrap_or(true),
+        }
+    }
+}
+
+impl Pooling {
+    const ALL: [Self; 4] = [Self::Mean, Self::Cls, Self::LastToken, Self::Max];
+    pub(crate) const NAMES: [&str; 4] = ["mean", "cls", "last_token", "max"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}

@@ -1,0 +1,108 @@
+//! The settings that a model runs with, and where each came from.
+
+use std::time::Duration;
+
+use jitney_batcher::PaddingPolicy;
+use jitney_config::{Constants, Device};
+use jitney_models::{Model, Sourced};
+use toml::Value;
+
+const DEFAULT: &str = "default";
+const PROBE: &str = "the probe";
+
+pub struct InForce {
+    pub name: &'static str,
+    pub value: Value,
+    pub origin: String,
+}
+
+pub fn all(model: &Model) -> impl Iterator<Item = InForce> {
+    of_pool(model).into_iter().chain(of_queue(model))
+}
+
+pub fn of_pool(model: &Model) -> Vec<InForce> {
+    let (threads, devices) = (model.threads(), model.devices());
+    let automatic = if devices == [Device::Cpu] { "the usable cores" } else { DEFAULT };
+    let devices: Vec<_> = devices.iter().map(Device::to_string).collect();
+    with_origins(
+        model,
+        [
+            ("device", Some(devices.join(",").into()), DEFAULT),
+            ("num_batch_threads", Some(count(threads.workers)), automatic),
+            ("intra_op_threads", Some(count(threads.intra_op)), automatic),
+        ],
+    )
+}
+
+pub fn of_queue(model: &Model) -> Vec<InForce> {
+    let (config, settings, merges) = (model.config(), model.settings(), model.verdict().merges());
+    let limits = model.queue().limits();
+    let size = settings.given_batch_size().unwrap_or(limits.rows);
+    let is_measured = model.queue().cost_curve().is_some() && settings.given_batch_size().is_none();
+    let measured = if is_measured { "measured" } else { DEFAULT };
+    let time = |time: Duration| humantime::format_duration(time).to_string().into();
+    let timeout = settings.batch_timeout.map_or("auto".into(), |timeout| count(timeout.as_micros() as usize));
+    let sizes: Vec<_> = settings.allowed_batch_sizes.iter().copied().map(count).collect();
+    let samples = config.sample_inputs.as_ref().and_then(|samples| std::path::absolute(&samples.path).ok());
+    let batches_down = settings.batch_padding_policy == PaddingPolicy::BatchDown;
+
+    let batching = [
+        ("shared_name", Some(model.shared_name().into()), DEFAULT),
+        (
+            "batching_queue",
+            (config.model_names.len() > 1).then(|| config.batching_queue.as_str().into()),
+            DEFAULT,
+        ),
+        ("merge_requests", Some(merges.into()), PROBE),
+        // For requests that run alone, a batch size that is written down becomes a limit.
+        ("max_batch_size", settings.max_batch_size.or(merges.then_some(size)).map(count), measured),
+        ("max_execution_batch_size", settings.max_execution_batch_size.map(count), DEFAULT),
+        ("batch_timeout_micros", Some(timeout), DEFAULT),
+        ("max_enqueued_batches", Some(count(limits.capacity / size)), DEFAULT),
+        ("enable_large_batch_splitting", Some(settings.enable_large_batch_splitting.into()), DEFAULT),
+        ("allowed_batch_sizes", (!sizes.is_empty()).then(|| sizes.into()), DEFAULT),
+        ("batch_padding_policy", batches_down.then(|| "batch_down".into()), DEFAULT),
+        ("few_shapes", config.few_shapes.map(Into::into), DEFAULT),
+        ("pad_variable_length_inputs", Some(model.verdict().pads().into()), PROBE),
+        ("max_batch_tokens", limits.tokens.map(count), measured),
+        ("request_timeout", settings.request_timeout.map(time), DEFAULT),
+        ("latency_target", settings.latency_target.map(time), DEFAULT),
+        ("sample_inputs", samples.map(|path| path.display().to_string().into()), DEFAULT),
+        ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
+        ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
+        ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),
+    ];
+    with_origins(model, batching).into_iter().chain(of_text(model)).collect()
+}
+
+fn of_text(model: &Model) -> Vec<InForce> {
+    fn sourced<T>(model: &Model, name: &'static str, it: Sourced<T>, value: Value) -> InForce {
+        let given = model.config().origins.of(name).filter(|_| it.is_setting()).map(ToString::to_string);
+        InForce {
+            name,
+            value,
+            origin: given.unwrap_or(if it.is_default() { DEFAULT } else { it.source }.into()),
+        }
+    }
+    let Ok(text) = model.text() else { return Vec::new() };
+    let pooling = text.pooling().map(|it| sourced(model, "pooling", it, it.value.name().into()));
+    let max_length = sourced(model, "max_length", text.max_length, count(text.max_length.value));
+    let truncate = with_origins(model, [("truncate", Some(text.truncates.into()), DEFAULT)]);
+    pooling.into_iter().chain([max_length]).chain(truncate).collect()
+}
+
+/// Each setting has its value, if it has one, and where that is from unless the user gave it.
+fn with_origins<const N: usize>(
+    model: &Model,
+    settings: [(&'static str, Option<Value>, &str); N],
+) -> Vec<InForce> {
+    let in_force = |(name, value, otherwise): (_, Option<_>, &str)| {
+        let origin = model.config().origins.of(name).map_or(otherwise.into(), ToString::to_string);
+        Some(InForce { name, value: value?, origin })
+    };
+    settings.into_iter().filter_map(in_force).collect()
+}
+
+fn count(count: usize) -> Value {
+    i64::try_from(count).unwrap_or(i64::MAX).into()
+}
