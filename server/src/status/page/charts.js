@@ -2,7 +2,7 @@
 
 const WINDOW_SECONDS = 60;
 // Polls further apart than this leave a gap, rather than one long average.
-const GAP_SECONDS = 5;
+const GAP_SECONDS = 12;
 
 // Each series is a sample's field, which is also its CSS class, and a label.
 const CHARTS = [

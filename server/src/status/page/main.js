@@ -3,7 +3,7 @@
 import { ModelCard, setState, setText } from "./model.js";
 
 const POLL_MS = 1000;
-const POLL_TIMEOUT_MS = 5000;
+const POLL_TIMEOUT_MS = 10_000;
 // With more models than this, cards start closed and can be filtered.
 const FEW_MODELS = 4;
 const KEY_ITEM = "jitney-api-key";
@@ -52,8 +52,8 @@ function showPhase(phase, trouble = "") {
 function showStatus(status) {
   server.needsKey = status.needs_key;
   showPhase(status.phase);
-  const uptime = formatUptime(status.uptime_seconds);
-  setText(byId("about"), `Version ${status.version} · ONNX Runtime ${status.runtime} · up ${uptime}`);
+  const runtime = status.runtime ? ` · ONNX Runtime ${status.runtime}` : "";
+  setText(byId("about"), `Version ${status.version}${runtime} · up ${formatUptime(status.uptime_seconds)}`);
   byId("forget-key").hidden = !key;
   showModels(status);
 }
@@ -105,12 +105,16 @@ async function askForKey() {
 }
 
 async function poll() {
-  const pause = new Promise((resolve) => setTimeout(resolve, POLL_MS));
   const reply = await server.fetch("status.json", { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
   if (reply.status === 401) return askForKey();
   if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
   showStatus(await reply.json());
-  await pause;
+  await pause();
+}
+
+// Counted from the reply, so that a slow poll is not followed by a sample too short to mean anything.
+function pause() {
+  return new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }
 
 function nextEvent(target, name) {
@@ -129,6 +133,6 @@ for (;;) {
     await poll();
   } catch (error) {
     showPhase("unreachable", `No status from the server (${error.message}). Trying again.`);
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await pause();
   }
 }
