@@ -1,4 +1,4 @@
-"""Finds the examples in the manual, and runs them against a server with the demo model.
+"""Finds the examples in the manual, and runs them against a suite's server.
 
 An example is a `sh` or `python` block that calls 127.0.0.1:8000. The `text` block after it is what it prints,
 with `...` for anything.
@@ -14,7 +14,13 @@ from harness import ROOT, Server
 ADDRESS = "127.0.0.1:8000"
 EXAMPLE = re.compile(r"```(sh|python)\n((?:(?!```).)*)```\s*```text\n(.*?)```", re.DOTALL)
 # Examples that mention these need what only that suite installs.
-SUITES = {"grpcurl": "tools", "tensorflow_serving": "tf_serving"}
+SUITES = {
+    "grpcurl": "tools",
+    "tensorflow_serving": "tf_serving",
+    "/v1/embeddings": "embeddings",
+    "/rerank": "embeddings",
+    "openai": "embeddings",
+}
 
 
 @dataclass
