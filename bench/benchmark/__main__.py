@@ -13,6 +13,8 @@ from typing import Any
 from .compare import SEARCHED, best_settings, measure, search
 from .defaults import TUNABLE, check_defaults
 from .duels import check_duels
+from .embeddings import check_embeddings, search_embeddings
+from .embeddings_report import write_embeddings_report
 from .environment import BENCH, WORK, describe_machine
 from .growth import check_growth
 from .harness import check_harness
@@ -25,7 +27,19 @@ from .targets_report import write_targets_report
 from .workloads import WORKLOADS
 
 RESULTS = BENCH / "results.json"
-STEPS = ["search", "measure", "duels", "growth", "micro", "harness", "defaults", "overload", "report"]
+STEPS = [
+    "search",
+    "measure",
+    "duels",
+    "growth",
+    "micro",
+    "harness",
+    "defaults",
+    "overload",
+    "embeddings-search",
+    "embeddings",
+    "report",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -89,10 +103,18 @@ def main() -> None:
             print(f"overload: {name}")
             results["overload"][name] = {"machine": describe_machine(), **SCENARIOS[name](arguments.rounds)}
             save(results)
+    is_needed = "embeddings" in arguments.steps and not results["embeddings-search"]
+    if is_needed or "embeddings-search" in arguments.steps:
+        results["embeddings-search"] = search_embeddings()
+        save(results)
+    if "embeddings" in arguments.steps:
+        results["embeddings"] = check_embeddings(results["embeddings-search"], arguments.rounds)
+        save(results)
     if "report" in arguments.steps:
         write_report(rounded(results))
         write_targets_report(rounded(results))
         write_scheduling_report(rounded(results))
+        write_embeddings_report(rounded(results["embeddings"]))
 
 
 if __name__ == "__main__":

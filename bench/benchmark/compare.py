@@ -36,18 +36,22 @@ def rates(runs: list[Run]) -> list[float]:
 
 
 def search(name: str, workload: Workload) -> list[dict[str, Any]]:
-    """Every candidate with its rate, best first."""
     print(f"{workload.name}: settings for {name}")
     with ExitStack() as servers:
-        contenders: dict[str, Callable[[], Run]] = {}
+        contenders: dict[Settings, Callable[[], Run]] = {}
         for settings in workload.candidates:
             if name == NO_SERVER:
-                contenders[str(settings)] = partial(generators.no_server, workload, settings, 1)
+                contenders[settings] = partial(generators.no_server, workload, settings, 1)
             else:
                 server = servers.enter_context(serve(name, workload, settings))
-                contenders[str(settings)] = partial(generators.wrk, server, workload.seconds // 2)
-        runs = interleave(contenders, rounds=2)
-    rate = {settings: median(rates(runs[str(settings)])) for settings in workload.candidates}
+                contenders[settings] = partial(generators.wrk, server, workload.seconds // 2)
+        return rank(contenders)
+
+
+def rank(contenders: dict[Settings, Callable[[], Run]]) -> list[dict[str, Any]]:
+    """Every candidate with its rate, best first."""
+    runs = interleave({str(settings): run for settings, run in contenders.items()}, rounds=2)
+    rate = {settings: median(rates(runs[str(settings)])) for settings in contenders}
     ranked = sorted(rate, key=lambda settings: -rate[settings])
     return [{"settings": asdict(settings), "requests_per_second": rate[settings]} for settings in ranked]
 

@@ -114,13 +114,15 @@ def closed_loop(server: Server, connections: int, seconds: float) -> Run:
     flags = [f"--concurrency={connections}", f"--warmup={warmup}", "--max-error-rate=0"]
     with server.awake():
         run = level(server.url, server.workload, seconds, rest_flag(server.workload), *flags)
-    rate = run["goodput_per_second"]
-    if is_heavy:
-        # Each reply sends a request, so these stand for the reply times that `wrk_with` fits a line to.
-        times = [part["start_seconds"] for part in run["timeline"] for _ in range(part["requests"]["sent"])]
-        if times and times[-1] - times[0] > seconds / 4:
-            rate = linear_regression(times, range(len(times))).slope
-    return {"requests_per_second": rate}
+    return {"requests_per_second": fitted_rate(run, seconds) if is_heavy else run["goodput_per_second"]}
+
+
+def fitted_rate(run: Level, seconds: float) -> float:
+    """Each reply sends a request, so the sends stand for the reply times that `wrk_with` fits."""
+    times = [part["start_seconds"] for part in run["timeline"] for _ in range(part["requests"]["sent"])]
+    if times and times[-1] - times[0] > seconds / 4:
+        return linear_regression(times, range(len(times))).slope
+    return float(run["goodput_per_second"])
 
 
 def open_loop(url: str, workload: Workload, rate: float, seconds: float, *flags: str) -> Level:
@@ -137,10 +139,14 @@ def rest_flag(workload: Workload) -> str:
 
 def level(url: str, workload: Workload, seconds: float, *flags: str) -> Level:
     inputs = [f"--model={workload.model}", f"--input={requests_file(workload)}"]
+    return run_loadtest(url, seconds, *inputs, *flags)
+
+
+def run_loadtest(url: str, seconds: float, *flags: str) -> Level:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder) / "loadtest.json"
         duration = f"--duration={round(seconds * 1000)}ms"
-        output_of(JITNEY, "loadtest", url, duration, *inputs, f"--json={results}", *flags)
+        output_of(JITNEY, "loadtest", url, duration, f"--json={results}", *flags)
         run: Level = json.loads(results.read_text())["runs"][0]
     return run
 

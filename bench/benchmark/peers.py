@@ -35,6 +35,9 @@ class Launch:
     can_pause: bool = True
 
 
+Launcher = Callable[[Workload, Settings, Place], Launch]
+
+
 def jitney_defaults(workload: Workload, _settings: Settings, place: Place) -> Launch:
     return jitney_with(workload, place)
 
@@ -116,9 +119,13 @@ def triton_config(workload: Workload, settings: Settings) -> str:
 
 
 def mosec(workload: Workload, _settings: Settings, place: Place) -> Launch:
-    flags = ["--address=127.0.0.1", f"--port={place.port}", "--timeout=30000", "--log-level=warning"]
-    command: list[str | Path] = [install("mosec") / "bin" / "python", SOURCES / "mosec_server.py", *flags]
+    command = mosec_command("mosec_server.py", place)
     return Launch(command, "/inference", Format.BYTES if workload.is_heavy else Format.LIST)
+
+
+def mosec_command(script: str, place: Place) -> list[str | Path]:
+    flags = ["--address=127.0.0.1", f"--port={place.port}", "--timeout=30000", "--log-level=warning"]
+    return [install("mosec") / "bin" / "python", SOURCES / script, *flags]
 
 
 def litserve(workload: Workload, _settings: Settings, _place: Place) -> Launch:
@@ -163,6 +170,6 @@ def oip_format(workload: Workload) -> Format:
 DEFAULTS = "Jitney, defaults"
 TUNED = "Jitney, tuned"
 PEERS = ["Triton", "mosec", "LitServe", "MLServer"]
-LAUNCHERS: dict[str, Callable[[Workload, Settings, Place], Launch]] = dict(
+LAUNCHERS: dict[str, Launcher] = dict(
     zip([DEFAULTS, TUNED, *PEERS], [jitney_defaults, jitney, triton, mosec, litserve, mlserver], strict=True)
 )

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from email.message import Message
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -22,7 +23,7 @@ from typing import TypedDict
 import numpy as np
 
 from .environment import CORES, WORK
-from .peers import DEFAULTS, LAUNCHERS, SOURCES, Launch, Place
+from .peers import DEFAULTS, LAUNCHERS, SOURCES, Launch, Launcher, Place
 from .usage import Usage
 from .wire import Body
 from .workloads import Array, Settings, Workload
@@ -65,10 +66,13 @@ class Server:
     def usage(self) -> Usage:
         return Usage(self.process.pid)
 
-    def infer(self, body: Body) -> Array:
+    def post(self, body: Body) -> tuple[Message, bytes]:
         request = urllib.request.Request(self.url + self.launch.route, body.data, body.headers)
         with HTTP.open(request, timeout=60) as reply:
-            return self.launch.format.decode(reply.headers, reply.read())
+            return reply.headers, reply.read()
+
+    def infer(self, body: Body) -> Array:
+        return self.launch.format.decode(*self.post(body))
 
     def probe(self, body: Body) -> Answer:
         """Times one request, whatever its status."""
@@ -139,12 +143,24 @@ class Server:
         self.process.wait()
 
 
+def serve(name: str, workload: Workload, settings: Settings, *flags: str) -> AbstractContextManager[Server]:
+    return start(name, LAUNCHERS[name], workload, settings, *flags)
+
+
 @contextmanager
-def serve(name: str, workload: Workload, settings: Settings, *flags: str) -> Iterator[Server]:
+def start(
+    name: str, launcher: Launcher, workload: Workload, settings: Settings, *flags: str
+) -> Iterator[Server]:
     """Starts a server, checks its answers, and yields it paused."""
     place = make_place(f"{name} {workload.name} {settings}")
-    launch = LAUNCHERS[name](workload, settings, place)
-    config = {"path": str(workload.path), "binary": workload.is_heavy, "port": place.port, "cores": CORES}
+    launch = launcher(workload, settings, place)
+    config = {
+        "path": str(workload.path),
+        "binary": workload.is_heavy,
+        "port": place.port,
+        "cores": CORES,
+        "connections": workload.connections,
+    }
     environment = {
         **os.environ,
         **launch.environment,

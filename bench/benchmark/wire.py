@@ -32,6 +32,8 @@ class Format(enum.Enum):
     LIST = enum.auto()
     BYTES = enum.auto()
     BASE64 = enum.auto()
+    # OpenAI's API. The request's arrays are the body's fields.
+    EMBEDDINGS = enum.auto()
 
     def encode(self, request: Request, **parameters: int) -> Body:
         """Only OIP_BINARY carries `parameters`."""
@@ -53,6 +55,9 @@ class Format(enum.Enum):
                 return Body(raw, "application/octet-stream")
             case Format.BASE64:
                 return Body(compact({"x": base64.b64encode(raw).decode()}))
+            case Format.EMBEDDINGS:
+                fields = {name: array.tolist() for name, array in request.items()}
+                return Body(compact(fields | {"encoding_format": "base64"}))
 
     def decode(self, headers: Message, body: bytes) -> Array:
         """The output's elements, in one dimension."""
@@ -65,6 +70,9 @@ class Format(enum.Enum):
                 return np.ravel(json.loads(body)["y"])
             case Format.BYTES | Format.BASE64:
                 return np.frombuffer(body, np.float32)
+            case Format.EMBEDDINGS:
+                vectors = (base64.b64decode(item["embedding"]) for item in json.loads(body)["data"])
+                return np.frombuffer(b"".join(vectors), np.float32)
 
 
 def describe(name: str, array: Array, **fields: Any) -> dict[str, Any]:

@@ -28,10 +28,13 @@ class Settings:
     wait_ms: float
     # For Triton alone, where 0 means no limit.
     max_queue_size: int = 0
+    # For Infinity alone, which can fuse operators in a copy of the graph.
+    is_fused: bool = False
 
     def __str__(self) -> str:
         queue = f", queue of {self.max_queue_size}" if self.max_queue_size else ""
-        return f"{self.workers}×{self.threads}, {self.max_batch_size}, {self.wait_ms:g} ms{queue}"
+        fused = ", fused" if self.is_fused else ""
+        return f"{self.workers}×{self.threads}, {self.max_batch_size}, {self.wait_ms:g} ms{queue}{fused}"
 
     @property
     def wait_micros(self) -> int:
@@ -101,12 +104,13 @@ def floats(count: int, *shape: int, rows: int = 1) -> Callable[[np.random.Genera
     return lambda random: [{"x": random.random((rows, *shape), np.float32)} for _ in range(count)]
 
 
-def sentences(lengths: list[int]) -> Callable[[np.random.Generator], list[Request]]:
-    def sentence(ids: Array) -> Request:
-        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+def token_inputs(ids: Array) -> Request:
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
+
+def sentences(lengths: list[int]) -> Callable[[np.random.Generator], list[Request]]:
     return lambda random: [
-        sentence(random.integers(1000, 30000, (1, n))) for n in random.permutation(lengths)
+        token_inputs(random.integers(1000, 30000, (1, n))) for n in random.permutation(lengths)
     ]
 
 
