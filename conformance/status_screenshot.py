@@ -23,7 +23,7 @@ def main() -> None:
         )
         page = browser.new_page(viewport={"width": 1100, "height": 600}, device_scale_factor=1.5)
         page.goto(server.url)
-        command = [os.environ["JITNEY"], "loadtest", server.url, "-p", "binary", "--length", "12", "-d", "13s"]
+        command = [os.environ["JITNEY"], "loadtest", server.url, "-p", "binary", "--length=12", "-d", "13s"]
         loads = [subprocess.Popen([*command, "-m", model, "-c", steps]) for model, steps in LOADS.items()]
         try:
             page.wait_for_timeout(65_000)
