@@ -6,8 +6,8 @@ use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::{
-    BatchFunction, BoxError, Observer, Pool, Queue, Request, Settings, SetupError, Tensor,
-    handle::EmptyOutputs, layout::Layout, measure::measure, policy::Rules, run::Runner,
+    BatchFunction, BoxError, Observer, Pool, Queue, Request, Settings, SetupError, Tensor, cost::Reach,
+    handle::EmptyOutputs, layout::Layout, policy::Rules, rehearsal::Rehearsal, run::Runner,
 };
 
 /// A queue that is being described. [`Pool::add_queue`] starts one. Inputs and outputs are named by position.
@@ -22,7 +22,11 @@ pub struct QueueBuilder<'a> {
     empty_outputs: Option<EmptyOutputs>,
     example: Option<Request>,
     idle_workers: usize,
+    reach: Reach,
+    few_shapes: Option<Progress<'a>>,
 }
+
+type Progress<'a> = Box<dyn FnMut(usize, usize) + 'a>;
 
 impl<'a> QueueBuilder<'a> {
     pub(crate) fn new(pool: &'a Pool, batching_queue: String) -> Self {
@@ -37,9 +41,12 @@ impl<'a> QueueBuilder<'a> {
             empty_outputs: None,
             example: None,
             idle_workers: 1,
+            reach: Reach::USUAL,
+            few_shapes: None,
         }
     }
 
+    /// They are checked by [`build`](Self::build).
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
@@ -76,12 +83,25 @@ impl<'a> QueueBuilder<'a> {
         Self { example: Some(example.into()), ..self }
     }
 
+    /// Lets measuring choose up to 256 rows and 16,384 tokens, as suits a GPU, in place of 64 and 4,096.
+    pub fn large_batches(self) -> Self {
+        Self { reach: Reach::LARGE, ..self }
+    }
+
+    /// For a device on which each new shape is slow the first time. With a [measured](Self::measure_with) curve,
+    /// batches are padded to a few sizes and lengths, and [`build`](Self::build) runs each on every worker.
+    /// `progress` hears how many shapes are done, and how many there are.
+    pub fn few_shapes(self, progress: impl FnMut(usize, usize) + 'a) -> Self {
+        Self { few_shapes: Some(Box::new(progress)), ..self }
+    }
+
     /// Sends a lone caller's batch to [`BatchFunction::run_on_idle_cores`]. It counts as this many `workers` while
     /// it runs, so that later batches do not fight it for their cores.
     pub fn use_idle_cores(self, workers: usize) -> Self {
         Self { idle_workers: workers, ..self }
     }
 
+    /// Reports each run, for metrics.
     pub fn observer(self, observer: impl Observer) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
     }
@@ -108,25 +128,35 @@ impl<'a> QueueBuilder<'a> {
             empty_outputs,
             example,
             idle_workers,
+            reach,
+            few_shapes,
         } = self;
         settings.validate()?;
-        let functions: Vec<_> = (0..pool.num_batch_threads())
-            .map(|worker| {
-                Ok(CachePadded::new(Mutex::new(Box::new(factory(worker)?) as Box<dyn BatchFunction>)))
-            })
-            .collect::<Result<_, _>>()
-            .map_err(SetupError::Factory)?;
-        let curve = example.and_then(|example| {
-            measure(
-                &mut **functions[0].lock(),
-                &example.under(&settings),
-                &layout,
-                &captured,
-                settings.given_batch_size(),
-            )
+        let make = |worker| Ok(Box::new(factory(worker)?) as Box<dyn BatchFunction>);
+        let functions: Result<Vec<_>, _> = (0..pool.num_batch_threads()).map(make).collect();
+        let mut functions = functions.map_err(SetupError::Factory)?;
+
+        let rehearsal = example.map(|it| Rehearsal {
+            example: it.under(&settings),
+            layout: &layout,
+            captured: &captured,
         });
-        let rules = Rules { idle_workers, ..Rules::new(settings, curve) };
-        let interrupters = functions.iter().map(|function| function.lock().interrupter()).collect();
+        let curve = rehearsal
+            .as_ref()
+            .and_then(|it| it.measure(&mut *functions[0], reach, settings.given_batch_size()));
+        let mut rules = Rules::new(settings, curve);
+        rules.idle_workers = idle_workers;
+        if let Some((rehearsal, progress)) =
+            rehearsal.zip(few_shapes).filter(|_| rules.settings.merge_requests)
+        {
+            let pads = rules.settings.pad_variable_length_inputs;
+            rules.keep_to_few_shapes(pads.then(|| rehearsal.longest(&mut *functions[0])).flatten());
+            rehearsal.warm_up(&mut functions, &rules, progress);
+        }
+
+        let interrupters = functions.iter().map(|function| function.interrupter()).collect();
+        let functions =
+            functions.into_iter().map(|function| CachePadded::new(Mutex::new(function))).collect();
         let runner = Runner {
             functions,
             interrupters,

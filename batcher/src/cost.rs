@@ -13,6 +13,23 @@ const MOST_PASSES: usize = 7;
 /// No further pass starts after this long.
 const BUDGET: Duration = Duration::from_millis(400);
 
+/// How far measuring goes, and so the largest batches that it can choose.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Reach {
+    pub rows: usize,
+    pub tokens: usize,
+    /// Of a measured batch's inputs. Runtimes keep the memory that their largest run needed.
+    pub bytes: usize,
+    /// Of the run at a second length. It must be large enough for its tokens to show.
+    rows_at_other_length: usize,
+}
+
+impl Reach {
+    /// Beyond this, a CPU gains next to nothing.
+    pub const USUAL: Self = Self { rows: 64, tokens: 4096, bytes: 4 << 20, rows_at_other_length: 1 };
+    pub const LARGE: Self = Self { rows: 256, tokens: 16_384, bytes: 128 << 20, rows_at_other_length: 32 };
+}
+
 /// Run time against rows and length: a fixed cost, plus one for each row and one for each token.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CostCurve {
@@ -20,6 +37,7 @@ pub struct CostCurve {
     pub(crate) fixed: f64,
     pub(crate) per_row: f64,
     pub(crate) per_token: f64,
+    pub(crate) reach: Reach,
     points: Vec<CostPoint>,
 }
 
@@ -34,11 +52,14 @@ pub struct CostPoint {
 }
 
 impl CostCurve {
-    /// The largest batch size that measuring can choose. Beyond it, a CPU gains next to nothing.
-    pub const MOST_ROWS: usize = 64;
+    /// The largest batch size that measuring can choose, with or without
+    /// [`large_batches`](crate::QueueBuilder::large_batches).
+    pub fn most_rows(large_batches: bool) -> usize {
+        if large_batches { Reach::LARGE } else { Reach::USUAL }.rows
+    }
 
-    /// The time of one run on a quiet machine.
-    pub fn run_time(&self, rows: usize, length: usize) -> Duration {
+    #[cfg(test)]
+    pub(crate) fn run_time(&self, rows: usize, length: usize) -> Duration {
         duration(self.seconds(rows as f64, length as f64))
     }
 
@@ -48,12 +69,13 @@ impl CostCurve {
     }
 
     pub(crate) fn new(fixed: f64, per_row: f64, per_token: f64) -> Self {
-        Self { fixed, per_row, per_token, points: Vec::new() }
+        Self { fixed, per_row, per_token, reach: Reach::USUAL, points: Vec::new() }
     }
 
     /// `run` times some rows of some length, and gives `None` if the function fails on them. `length` is one
     /// that it is known to take.
     pub(crate) fn measure(
+        reach: Reach,
         most_rows: usize,
         length: usize,
         mut run: impl FnMut(usize, usize) -> Option<Duration>,
@@ -71,7 +93,8 @@ impl CostCurve {
             return None;
         }
         let other_length = if length < 64 { 16 * length } else { length / 4 };
-        points.extend((length > 0).then(|| point(1, other_length)).flatten());
+        let rows = reach.rows_at_other_length.min(points[points.len() - 1].rows);
+        points.extend((length > 0).then(|| point(rows, other_length)).flatten());
 
         // Noise only adds time, and passes over all the sizes spread a slow spell over all of them. The first
         // pass pays for growing buffers, so there is always a second.
@@ -86,21 +109,23 @@ impl CostCurve {
                 break;
             }
         }
-        Some(Self::fit(points))
+        Some(Self::fit(points, reach))
     }
 
-    /// A line through the runs at the first length. A row of another length then says how much of the slope is
+    /// A line through the runs at the first length. A run of another length then says how much of the slope is
     /// due to tokens.
-    fn fit(points: Vec<CostPoint>) -> Self {
+    fn fit(points: Vec<CostPoint>, reach: Reach) -> Self {
         let first = points[0];
         let (fixed, slope) = line(points.iter().filter(|point| point.length == first.length));
         let most_per_token = if first.length == 0 { 0.0 } else { slope / first.length as f64 };
         let per_token =
             points.iter().find(|point| point.length != first.length).map_or(most_per_token, |other| {
-                let more_time = other.time.as_secs_f64() - first.time.as_secs_f64();
-                (more_time / (other.length as f64 - first.length as f64)).clamp(0.0, most_per_token)
+                let alike = points.iter().find(|point| point.rows == other.rows).unwrap_or(&first);
+                let more_time = other.time.as_secs_f64() - alike.time.as_secs_f64();
+                (more_time / (other.length as f64 - first.length as f64) / other.rows as f64)
+                    .clamp(0.0, most_per_token)
             });
-        Self { fixed, per_row: (slope - per_token * first.length as f64).max(0.0), per_token, points }
+        Self { fixed, per_row: (slope - per_token * first.length as f64).max(0.0), per_token, reach, points }
     }
 
     pub(crate) fn seconds(&self, rows: f64, length: f64) -> f64 {
@@ -109,7 +134,7 @@ impl CostCurve {
 
     /// The rows past which a larger batch saves little, even if they are short.
     pub(crate) fn knee_rows(&self) -> usize {
-        self.knee(self.per_row + self.per_token).min(self.rows_before_a_cliff().unwrap_or(Self::MOST_ROWS))
+        self.knee(self.per_row + self.per_token).min(self.rows_before_a_cliff().unwrap_or(self.reach.rows))
     }
 
     /// A line cannot show a batch outgrowing a cache. This is the last size before every larger one is slower per row.
@@ -161,7 +186,7 @@ mod tests {
     /// Measures `truth` on a machine where a third of the runs take up to three times as long.
     fn measure(truth: &CostCurve, length: usize, seed: u64) -> (CostCurve, Duration) {
         let (mut random, mut spent) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
-        let found = CostCurve::measure(CostCurve::MOST_ROWS, length, |rows, length| {
+        let found = CostCurve::measure(Reach::USUAL, 64, length, |rows, length| {
             let noise = 1.0 + random.f64() * if random.u8(..3) == 0 { 2.0 } else { 0.02 };
             spent += truth.run_time(rows, length).mul_f64(noise);
             Some(truth.run_time(rows, length).mul_f64(noise))
@@ -190,12 +215,22 @@ mod tests {
         assert_eq!(measure(&CostCurve::new(2e-3, 0.0, 150e-6), 8, 0).0.knee_tokens(), 512);
     }
 
+    #[test]
+    fn a_large_reach_finds_tokens_that_one_row_would_hide() {
+        // The device is so wide that 512 tokens cost no more than one.
+        let run =
+            |rows: usize, length: usize| Some(Duration::from_micros((rows * length).max(512) as u64 + 1000));
+        let curve = CostCurve::measure(Reach::LARGE, 256, 8, run).unwrap();
+        assert_eq!(curve.knee_rows(), 256);
+        assert!(curve.per_token > 0.5e-6, "{curve:?}");
+    }
+
     /// Recorded from four dense layers, whose rows cost a fifth more in batches of 16 and above.
     #[test]
     fn batches_stop_short_of_sizes_that_are_slower_per_row() {
         let knee = |micros: [u64; 7]| {
             let run = |rows: usize, _| Some(Duration::from_micros(micros[rows.ilog2() as usize]));
-            CostCurve::measure(64, 0, run).unwrap().knee_rows()
+            CostCurve::measure(Reach::USUAL, 64, 0, run).unwrap().knee_rows()
         };
         assert_eq!(knee([180, 160, 203, 385, 943, 1886, 3925]), 8);
         assert_eq!(knee([180, 160, 203, 385, 750, 1480, 3925]), 64);
@@ -204,11 +239,11 @@ mod tests {
     #[test]
     fn a_slow_function_gets_few_runs_and_one_that_fails_gets_no_curve() {
         let mut runs = Vec::new();
-        CostCurve::measure(64, 0, |rows, _| {
+        CostCurve::measure(Reach::USUAL, 64, 0, |rows, _| {
             runs.push(rows);
             Some(Duration::from_secs(rows as u64))
         });
         assert_eq!(runs, [1, 2, 1, 2]);
-        assert_eq!(CostCurve::measure(64, 0, |rows, _| (rows == 1).then_some(BUDGET)), None);
+        assert_eq!(CostCurve::measure(Reach::USUAL, 64, 0, |rows, _| (rows == 1).then_some(BUDGET)), None);
     }
 }

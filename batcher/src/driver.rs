@@ -149,7 +149,9 @@ impl Driver {
     pub fn work(&self, worker: usize, parker: &Parker) {
         while let Some((batch, runner)) = self.next_batch(worker, parker) {
             // The policy hears of it before the callers do, or one that came straight back would count twice.
-            runner.run(worker, batch, |finished| self.lock().finish(worker, finished, true));
+            if let Some(room) = runner.run(worker, batch, |end| self.lock().finish(worker, end, true)) {
+                self.lock().scheduler.shrink(worker, room);
+            }
         }
         // Others may have gone back to sleep while this one's batch held their cores.
         self.workers.iter().for_each(Unparker::unpark);

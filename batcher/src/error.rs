@@ -7,6 +7,7 @@ use std::{
 
 use crate::SettingsError;
 
+/// Any error of a batch function.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a request got no outputs. Inputs and outputs are named by their position.
@@ -53,6 +54,12 @@ pub enum Error {
     #[error("the request was split, and the outputs of its pieces cannot be joined: {reason}")]
     PiecesDiffer { reason: String },
 }
+
+/// What a batch function returns when its device has no room for a batch. The batch is halved until it fits, and
+/// the queue's later batches are no larger, unless a single row did not fit.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OutOfMemory(pub BoxError);
 
 /// Runs code that the library's user wrote.
 pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {

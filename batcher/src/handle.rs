@@ -14,7 +14,7 @@ use std::{
 use crate::{
     CostCurve, Error, Limits, Reply, Request, Tensor, TimeLimit,
     driver::Driver,
-    job::Job,
+    job::{Job, Length},
     policy::{Arrival, Party, QueueId},
     request::LaneKey,
     run::Runner,
@@ -43,7 +43,7 @@ struct Sorted {
     request: Request,
     lane: LaneKey,
     rows: usize,
-    length: usize,
+    length: Length,
 }
 
 /// What waits in a queue for a worker.
@@ -90,6 +90,16 @@ impl Queue {
 
     pub fn limits(&self) -> Limits {
         self.0.runner.rules.limits
+    }
+
+    /// The sizes that batches are padded to, whether they were set or [chosen](crate::QueueBuilder::few_shapes).
+    pub fn allowed_batch_sizes(&self) -> &[usize] {
+        &self.0.runner.rules.settings.allowed_batch_sizes
+    }
+
+    /// The lengths that rows are padded to, if the queue keeps to [few shapes](crate::QueueBuilder::few_shapes).
+    pub fn length_buckets(&self) -> &[usize] {
+        &self.0.runner.rules.length_buckets
     }
 
     /// `None` if the queue had no [example](crate::QueueBuilder::measure_with), or its function failed on it.
@@ -155,6 +165,8 @@ impl Handle {
             None => (request.rows()?, request.lane(pads.then_some(layout))),
             Some(rows) => (rows.max(1), LaneKey::default()),
         };
+        let padded = if pads && request.alone_as_rows.is_none() { rules.bucket_of(length) } else { length };
+        let length = Length { own: length, padded };
         Ok(Sorted { request, lane, rows, length })
     }
 

@@ -13,7 +13,7 @@ pub(crate) struct Job {
     pub request: Request,
     pub ticket: Arc<Ticket>,
     rows: usize,
-    length: usize,
+    length: Length,
     /// Its place in the request, once that has been split.
     first_row: Option<usize>,
     /// Whether the request came in parts.
@@ -21,14 +21,25 @@ pub(crate) struct Job {
     is_finished: bool,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Length {
+    pub own: usize,
+    /// Rounded up to its bucket, if it has one.
+    pub padded: usize,
+}
+
 impl Job {
-    pub fn new(request: Request, rows: usize, length: usize, ticket: Arc<Ticket>) -> Self {
+    pub fn new(request: Request, rows: usize, length: Length, ticket: Arc<Ticket>) -> Self {
         Self { request, ticket, rows, length, first_row: None, is_part: false, is_finished: false }
     }
 
     pub fn part_at(mut self, first_row: usize) -> Self {
         (self.first_row, self.is_part) = (Some(first_row), true);
         self
+    }
+
+    pub fn own_length(&self) -> usize {
+        self.length.own
     }
 
     /// Whether this is the first piece of a split request.
@@ -61,7 +72,7 @@ impl Task for Job {
     }
 
     fn length(&self) -> usize {
-        self.length
+        self.length.padded
     }
 
     fn is_alone(&self) -> bool {

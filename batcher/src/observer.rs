@@ -6,6 +6,7 @@ pub trait Observer: Send + Sync + 'static {
     fn batch_finished(&self, report: &BatchReport);
 }
 
+/// One run of a batch function.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BatchReport {

@@ -11,7 +11,8 @@ use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::{
-    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, Reason, Tensor, TensorError,
+    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, Reason, Tensor,
+    TensorError,
     error::catching,
     job::Job,
     layout::Layout,
@@ -32,39 +33,55 @@ pub(crate) struct Runner {
     pub retries: Arc<Mutex<RetryBudget>>,
 }
 
+/// What became of a run that failed.
+struct Setback {
+    /// Empty if they have been answered, since there was only one to blame.
+    unanswered: Vec<Job>,
+    /// The batch's size, if the device had no room for it.
+    too_large: Option<usize>,
+}
+
 impl Runner {
     /// Answers every job in the batch, whatever the batch function does. If it succeeds, `on_success` comes first.
-    pub fn run(&self, worker: usize, batch: Batch<Job>, on_success: impl FnOnce(Instant)) {
+    /// If it fits the device only in pieces, gives the size that later batches should keep within.
+    pub fn run(&self, worker: usize, batch: Batch<Job>, on_success: impl FnOnce(Instant)) -> Option<usize> {
         let reason = batch.reason;
-        let Err(failed) = self.attempt(worker, batch, false, on_success) else { return };
-        let has_free_pass = self.retries.lock().take_free_pass(Instant::now());
+        let mut setbacks = vec![self.attempt(worker, batch, false, on_success).err()?];
+        let (mut has_free_pass, mut room, mut is_a_row_to_blame) = (None, None, false);
 
-        let mut suspects = vec![failed];
-        while let Some(mut first_half) = suspects.pop() {
-            let second_half = first_half.split_off(first_half.len() / 2);
-            for mut half in [first_half, second_half] {
+        while let Some(Setback { unanswered, too_large }) = setbacks.pop() {
+            if unanswered.is_empty() {
+                is_a_row_to_blame |= too_large.is_some();
+                continue;
+            }
+            room = room.into_iter().chain(too_large.map(|size| size / 2)).min();
+            // A device that is short of memory is nobody's fault, so the budget for finding culprits does not apply.
+            let is_free = too_large.is_some()
+                || *has_free_pass.get_or_insert_with(|| self.retries.lock().take_free_pass(Instant::now()));
+            for mut half in halve(unanswered) {
                 half.retain(|job| job.is_wanted(Instant::now()));
                 if half.is_empty() {
                     continue;
                 }
-                if has_free_pass || self.retries.lock().has_room(Instant::now()) {
+                if is_free || self.retries.lock().has_room(Instant::now()) {
                     let half = Batch::new(half, reason, &self.rules.settings);
-                    suspects.extend(self.attempt(worker, half, true, drop).err());
+                    setbacks.extend(self.attempt(worker, half, true, drop).err());
                 } else {
                     half.into_iter().for_each(|job| job.finish(Err(Error::TooManyRetries), &self.layout));
                 }
             }
         }
+        room.filter(|_| !is_a_row_to_blame)
     }
 
-    /// Runs a batch once. If it fails and there is more than one job to blame, they come back unanswered.
+    /// Runs a batch once.
     fn attempt(
         &self,
         worker: usize,
         batch: Batch<Job>,
         is_retry: bool,
         on_success: impl FnOnce(Instant),
-    ) -> Result<(), Vec<Job>> {
+    ) -> Result<(), Setback> {
         let started = Instant::now();
         let result = catching(|| self.outputs(worker, &batch));
         let finished = Instant::now();
@@ -82,16 +99,15 @@ impl Runner {
             // The panic hook has reported it, and callers must not lose their answers to a metric.
             let _ = catch_unwind(AssertUnwindSafe(|| observer.batch_finished(&report)));
         }
-        if is_retry && result.is_err() {
-            self.retries.lock().charge(finished, duration);
-        }
 
         let mut outputs = match result {
             Ok(outputs) => outputs,
-            Err(_) if batch.tasks.len() > 1 => return Err(batch.tasks),
             Err(error) => {
-                batch.tasks.into_iter().for_each(|job| job.finish(Err(error.clone()), &self.layout));
-                return Ok(());
+                let setback = self.fail(batch, &error);
+                if is_retry && setback.too_large.is_none() {
+                    self.retries.lock().charge(finished, duration);
+                }
+                return Err(setback);
             }
         };
         on_success(finished);
@@ -101,7 +117,7 @@ impl Runner {
                 _ => self.layout.take(
                     &mut outputs,
                     job.rows(),
-                    (job.length() < batch.length).then(|| job.length()),
+                    (job.own_length() < batch.length).then(|| job.own_length()),
                 ),
             };
             job.finish(Ok(Ride { outputs, batch_size: batch.rows, duration, finished }), &self.layout);
@@ -109,9 +125,19 @@ impl Runner {
         Ok(())
     }
 
+    fn fail(&self, batch: Batch<Job>, error: &Error) -> Setback {
+        let too_large = matches!(error, Error::Function(it) if it.is::<OutOfMemory>()).then(|| batch.size());
+        let may_split = self.rules.settings.enable_large_batch_splitting && batch.reason != Reason::Alone;
+        if batch.tasks.len() > 1 || (too_large.is_some() && may_split && batch.rows > 1) {
+            return Setback { unanswered: batch.tasks, too_large };
+        }
+        batch.tasks.into_iter().for_each(|job| job.finish(Err(error.clone()), &self.layout));
+        Setback { unanswered: Vec::new(), too_large }
+    }
+
     fn outputs(&self, worker: usize, batch: &Batch<Job>) -> Result<Vec<Tensor>, Error> {
         let failed = |error: BoxError| Error::Function(error.into());
-        let is_padded = batch.tasks.iter().any(|job| job.length() < batch.length);
+        let is_padded = batch.tasks.iter().any(|job| job.own_length() < batch.length);
         let inputs = self.gather(batch, is_padded).map_err(|error| failed(error.into()))?;
         let mut function = self.functions[worker].lock();
         let outputs =
@@ -140,4 +166,13 @@ impl Runner {
         // Tasks in one lane have the same captured inputs, so the first one's stand for all.
         joined.chain(first.captured.as_ref().unwrap_or(&self.captured).iter().cloned().map(Ok)).collect()
     }
+}
+
+/// By jobs, or if there is just one, by rows.
+fn halve(mut jobs: Vec<Job>) -> [Vec<Job>; 2] {
+    if let [only] = &mut jobs[..] {
+        return [vec![only.split_front(only.rows() / 2)], jobs];
+    }
+    let second_half = jobs.split_off(jobs.len() / 2);
+    [jobs, second_half]
 }

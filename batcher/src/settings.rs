@@ -4,7 +4,6 @@ use std::time::Duration;
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 const DEFAULT_CAPACITY_ROWS: usize = 8192;
-pub(crate) const DEFAULT_BATCH_TOKENS: usize = 4096;
 const FEWEST_DEFAULT_BATCHES: usize = 10;
 /// These two keep arithmetic on rows and on instants from overflowing.
 const MOST_ROWS: usize = 1 << 24;
@@ -62,6 +61,7 @@ pub enum PaddingPolicy {
     BatchDown,
 }
 
+/// A setting that is out of range, or contradicts another.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{setting}` {problem}")]
 #[non_exhaustive]
@@ -106,10 +106,6 @@ impl Settings {
         let default = || DEFAULT_CAPACITY_ROWS.div_ceil(size.max(1)).max(FEWEST_DEFAULT_BATCHES);
         // TensorFlow reads 0 as 1 where it accepts it.
         self.max_enqueued_batches.unwrap_or_else(default).max(1).saturating_mul(size)
-    }
-
-    pub(crate) fn token_limit(&self) -> Option<usize> {
-        self.max_batch_tokens.or(self.pad_variable_length_inputs.then_some(DEFAULT_BATCH_TOKENS))
     }
 
     /// Finds a setting that is out of range or contradicts another.

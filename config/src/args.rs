@@ -18,8 +18,10 @@ use crate::{
 
 #[derive(Debug, Clone, Args)]
 pub struct ServeArgs {
-    /// file.onnx, a repository, a folder of versions, hf:owner/repo[@revision][:file], or NAME= before one model
-    #[arg(value_name = "MODEL")]
+    #[arg(
+        value_name = "MODEL",
+        help = "file.onnx, a repository, a folder of versions, hf:owner/repo[@revision][:file], or NAME= before one model"
+    )]
     models: Vec<String>,
 
     /// A TOML file of models and settings

@@ -10,6 +10,11 @@ pub enum Device {
 }
 
 impl Device {
+    /// As the setting takes them.
+    pub fn list(devices: &[Self]) -> String {
+        devices.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+
     /// Reads `cpu`, or GPUs that are all different, such as `cuda:0,cuda:1`. `text` is in lower case.
     pub(crate) fn parse_list(text: &str) -> Option<Vec<Self>> {
         let mut devices = Vec::new();

@@ -17,6 +17,7 @@ mod repository;
 mod resolve;
 mod server;
 mod settings;
+mod setup;
 mod source;
 mod text;
 mod text_file;
@@ -27,11 +28,10 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 pub use args::ServeArgs;
 pub use device::Device;
 pub use error::{ConfigError, Origin};
-use file::{File, Place};
 use jitney_tensor::DataType;
-use layer::{Layer, Stack};
 pub use server::{Access, Key, Limits, ServerConfig, Tls};
 pub use settings::{SETTINGS, Setting};
+pub use setup::Setup;
 pub use source::{HubModel, Source, stays_inside};
 pub use text::{Pooling, TextConfig};
 
@@ -168,58 +168,6 @@ impl Constants {
     }
 }
 
-/// All that the user has said. What it comes to depends on what the model folders hold.
-#[derive(Debug)]
-pub struct Setup {
-    pub server: ServerConfig,
-    /// Strongest first.
-    overrides: [Layer; 3],
-    file: File,
-}
-
-impl Setup {
-    /// `variable` looks up one environment variable.
-    pub fn read(args: &ServeArgs, variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
-        let flags = args.flags()?;
-        let foreign = args.foreign.settings(Stack(vec![&flags]).number(settings::PORT))?;
-        let overrides = [foreign, flags, args::variables(&variable)?];
-        let mut file = args.config.as_deref().map(file::read).transpose()?.unwrap_or_default();
-        file.models.extend(args.models()?);
-        args.foreign.read_into(&mut file)?;
-        let stack = Stack(overrides.iter().chain([&file.server]).collect());
-        let server = ServerConfig::resolve(&stack, &args.foreign, variable)?;
-        resolve::check(&file)?;
-        Ok(Self { server, overrides, file })
-    }
-
-    /// A path that held a folder of models or versions still does, even if it is missing or empty just now.
-    pub fn following(mut self, earlier: &Self) -> Self {
-        for entry in self
-            .file
-            .models
-            .iter_mut()
-            .filter(|it| matches!(it.place, Place::File | Place::Versions(Membership::Named)))
-        {
-            let Some(before) = earlier.file.models.iter().find(|it| it.source == entry.source) else {
-                continue;
-            };
-            match before.place {
-                Place::Repository if entry.origin == before.origin => {
-                    (entry.name, entry.place) = (String::new(), Place::Repository)
-                }
-                Place::Versions(Membership::Named) => entry.place = before.place.clone(),
-                _ => {}
-            }
-        }
-        self
-    }
-
-    /// Looks in the model folders.
-    pub fn survey(&self) -> Result<Config, ConfigError> {
-        resolve::resolve(self.server.clone(), &Stack(self.overrides.iter().collect()), &self.file)
-    }
-}
-
 impl Config {
     /// Their names, some more than once.
     pub fn repository_models(&self) -> impl Iterator<Item = &String> {
@@ -230,6 +178,17 @@ impl Config {
             .chain(broken)
             .filter(|(_, membership)| *membership == Membership::Repository)
             .map(|(name, _)| name)
+    }
+
+    /// Of the pools that have a model to load at start-up.
+    pub fn start_up_gpus(&self) -> Vec<Device> {
+        let is_wanted = |queue: &QueueConfig| {
+            let named =
+                self.server.start_up_models.as_ref().filter(|_| queue.membership == Membership::Repository);
+            named.is_none_or(|names| names.contains(&queue.model_names[0]))
+        };
+        let pools = self.pools.iter().filter(|pool| pool.queues.iter().any(is_wanted));
+        pools.flat_map(|pool| pool.devices.clone()).filter(|&device| device != Device::Cpu).collect()
     }
 
     pub fn load(args: &ServeArgs, variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {

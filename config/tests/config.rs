@@ -218,7 +218,7 @@ fn a_mistake_is_reported_with_its_place_and_a_remedy() {
         ("", "[server]\n\nport = ", "FILE, line 3: not valid TOML"),
         ("", "[server]\nport = 1\nPORT = 2", "FILE, line 3: `port` is already set at FILE, line 2"),
         ("", "[batching.x]\nmax_bacth_size = 1", "line 2: unknown setting `max_bacth_size`; did you mean `max_batch_size`?"),
-        ("", "[batching.x]\ndevice = 'cuda:0'", "line 2: unknown setting `device`; remove it"),
+        ("", "[batching.x]\nengine = 'fast'", "line 2: unknown setting `engine`; remove it"),
         ("", "[batching]\nmax_batch_size = 1", "line 2: `max_batch_size` belongs under [batching.default]"),
         ("", "port = 1", "line 1: `port` belongs under [server]"),
         ("", "[model.a]\npath = 'a'", "line 1: `model` is unknown here; the sections are"),
@@ -235,9 +235,13 @@ fn a_mistake_is_reported_with_its_place_and_a_remedy() {
 }
 
 #[test]
-fn the_manual_lists_every_setting() {
+fn the_manual_lists_exactly_the_settings_that_there_are() {
     let manual = include_str!("../../docs/settings.md");
     for setting in SETTINGS {
         assert!(manual.contains(&format!("| `{}` |", setting.name)), "{}", setting.name);
+    }
+    let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
+    for (name, _) in rows.filter(|(name, _)| name.chars().all(|c| c.is_ascii_lowercase() || c == '_')) {
+        assert!(SETTINGS.iter().any(|setting| setting.name == name), "there is no setting {name}");
     }
 }

@@ -18,7 +18,7 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
     Err(Error::Read { path: path.into(), cause })
 }
 
-/// Fails as [`write`] would, and leaves things as they are.
+/// Fails as [`write()`] would, and leaves things as they are.
 pub fn check_writable(path: &Path) -> Result<(), Error> {
     let checked = match File::create_new(path) {
         Ok(_) => fs::remove_file(path),

@@ -24,28 +24,56 @@ impl LoadError {
 #[error("{message}")]
 pub struct RunError {
     pub message: String,
-    /// False for a fault of the machine, such as running out of memory.
-    pub caused_by_data: bool,
+    pub fault: Fault,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Data,
+    OutOfMemory,
+    /// CUDA fails every later call in this process.
+    GpuLost,
+    Other,
+}
+
+/// The runtime's codes do not tell these apart, so its messages must. The first that matches counts.
+const SIGNS: [(Fault, &[&str]); 3] = [
+    (
+        Fault::GpuLost,
+        &[
+            "an illegal memory access",
+            "an illegal instruction",
+            "misaligned address",
+            "unspecified launch failure",
+            "device-side assert",
+            "uncorrectable ECC",
+        ],
+    ),
+    (Fault::OutOfMemory, &["bad_alloc", "Failed to allocate", "out of memory", "_ALLOC_FAILED"]),
+    (Fault::Other, &["CUDA failure", "CUDA error", "CUBLAS failure", "CUDNN failure", "CUDNN_FE failure"]),
+];
 
 impl From<ort::Error> for RunError {
     fn from(error: ort::Error) -> Self {
         use ort::ErrorCode::{GenericFailure, InvalidArgument, RuntimeException};
-        // Kernels report bad shapes and indices under all three codes, and failed allocations under two.
-        let out_of_memory =
-            ["bad_alloc", "Failed to allocate"].iter().any(|sign| error.message().contains(sign));
-        let caused_by_data = matches!(error.code(), InvalidArgument | GenericFailure | RuntimeException);
-        Self {
-            message: without_source_paths(error.message()),
-            caused_by_data: caused_by_data && !out_of_memory,
-        }
+        // Kernels report bad shapes and indices under all three.
+        let is_about_data = matches!(error.code(), InvalidArgument | GenericFailure | RuntimeException);
+        let fault =
+            fault_in(error.message()).unwrap_or(if is_about_data { Fault::Data } else { Fault::Other });
+        Self { message: without_source_paths(error.message()), fault }
     }
 }
 
 impl From<TensorError> for RunError {
     fn from(error: TensorError) -> Self {
-        Self { message: error.to_string(), caused_by_data: false }
+        Self { message: error.to_string(), fault: Fault::Other }
     }
+}
+
+pub(crate) fn fault_in(message: &str) -> Option<Fault> {
+    let is_cudas = ["CUDA failure", "CUDA error"].iter().any(|sign| message.contains(sign));
+    let mut known = SIGNS.iter().filter(|(fault, _)| is_cudas || *fault != Fault::GpuLost);
+    known.find(|(_, signs)| signs.iter().any(|sign| message.contains(sign))).map(|(fault, _)| *fault)
 }
 
 /// The runtime's messages quote its own C++ files and functions, which mean nothing to a caller.
@@ -67,6 +95,22 @@ pub(crate) fn without_source_paths(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fault_of_the_machine_is_told_from_bad_data() {
+        let cases = [
+            ("indices element out of data bounds, idx=9", None),
+            ("Failed to allocate memory for requested buffer of size 9", Some(Fault::OutOfMemory)),
+            ("CUDA failure 2: out of memory ; GPU=0", Some(Fault::OutOfMemory)),
+            ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0", Some(Fault::OutOfMemory)),
+            ("CUDA failure 700: an illegal memory access was encountered", Some(Fault::GpuLost)),
+            ("CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED", Some(Fault::Other)),
+            ("cannot cast 'device-side assert'", None),
+        ];
+        for (message, expected) in cases {
+            assert_eq!(fault_in(message), expected, "{message}");
+        }
+    }
 
     #[test]
     fn source_paths_are_left_out_of_messages() {

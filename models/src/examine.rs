@@ -132,7 +132,11 @@ impl Examiner<'_> {
         );
         hazard?;
 
-        let batch_size = self.config.settings.given_batch_size().unwrap_or(CostCurve::MOST_ROWS);
+        let batch_size = self
+            .config
+            .settings
+            .given_batch_size()
+            .unwrap_or(CostCurve::most_rows(subject.function.is_on_gpu()));
         subject.check_independence(survey, maker.extreme(&bases), &flow, batch_size)?;
         let Some(bases) =
             maker.with_other_whole_inputs(&bases).filter(|bases| subject.run_rows(&bases[..1]).is_ok())

@@ -56,6 +56,10 @@ impl Function {
         &self.required
     }
 
+    pub fn is_on_gpu(&self) -> bool {
+        self.session.is_on_gpu()
+    }
+
     pub fn full_signature(&self) -> &Signature {
         &self.accepted
     }

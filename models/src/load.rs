@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use indicatif::{ProgressBar, ProgressFinish};
 use jitney_batcher::{Observer, Pool, Queue, QueueBuilder, Settings};
 use jitney_config::{QueueConfig, Source};
 use jitney_tensor::{DataType, Signature, Tensor};
 
 use crate::{
-    LoadError, TextModel, Threads,
+    LoadError, Placement, TextModel,
     declared::Outside,
     examine::{Examined, Examiner},
     function::Function,
@@ -27,7 +28,7 @@ const DEMO_EXAMPLE: &[u8] = include_bytes!("../demo/example.json");
 pub(crate) struct Loader<'a> {
     pub runtime: &'a Runtime,
     pub pool: &'a Pool,
-    pub threads: Threads,
+    pub placement: &'a Placement,
     pub offline: bool,
     /// Tells its queue from the one that it replaces, which is open until it has drained.
     pub serial: usize,
@@ -36,6 +37,7 @@ pub(crate) struct Loader<'a> {
 impl Loader<'_> {
     pub fn load(&self, config: &QueueConfig, observer: impl Observer) -> Result<Loaded, LoadError> {
         let failed = |problem| LoadError::model(config, problem);
+        self.runtime.check_devices(&self.placement.devices).map_err(|error| failed(error.to_string()))?;
         let mut file = ModelFile::read(&config.source, self.offline).map_err(failed)?;
         let mut classes = file.graph.classes();
         if !classes.is_empty() {
@@ -60,13 +62,19 @@ impl Loader<'_> {
         let (example, mut sessions) = (example.ok(), Sessions::new(function));
         let gains = |example: &Vec<_>| gains_from_idle_cores(&sessions.function, example, file.size());
         let lone_caller_threads =
-            self.threads.for_lone_caller.filter(|_| example.as_ref().is_some_and(gains));
-        if let Some(threads) = lone_caller_threads {
-            let graph = rewritten.as_ref().unwrap_or(&file.graph);
-            let session = Session::load(self.runtime, graph.bytes(), &file.folder, threads - 1);
-            sessions.on_idle_cores = Some(sessions.function.on(session.map_err(failed)?));
-        }
-        example.iter().for_each(|example| sessions.warm_up(self.threads.workers, example));
+            self.placement.for_lone_caller.filter(|_| example.as_ref().is_some_and(gains));
+        let another = |worker, helpers| {
+            let session = self.open(rewritten.as_ref().unwrap_or(&file.graph), &file, worker, helpers);
+            session.map(|session| sessions.function.on(session)).map_err(failed)
+        };
+        let later_workers = (1..self.placement.workers).filter(|_| self.placement.is_on_gpu());
+        (sessions.on_idle_cores, sessions.of_later_workers) = (
+            lone_caller_threads.map(|threads| another(0, threads - 1)).transpose()?,
+            later_workers
+                .map(|worker| another(worker, self.placement.helpers()))
+                .collect::<Result<_, _>>()?,
+        );
+        example.iter().for_each(|example| sessions.warm_up(self.placement.workers, example));
 
         let (mut settings, sessions) = (config.settings.clone(), Arc::new(sessions));
         (settings.merge_requests, settings.pad_variable_length_inputs) = (verdict.merges(), verdict.pads());
@@ -74,7 +82,7 @@ impl Loader<'_> {
         let queue = queue
             .observer(observer)
             .use_idle_cores(lone_caller_threads.unwrap_or(1))
-            .build(|_| Worker::new(&sessions))?;
+            .build(|worker| Worker::new(&sessions, worker))?;
         warn_of_a_target_out_of_reach(config, &queue);
         Ok(Loaded {
             config: config.clone(),
@@ -84,18 +92,26 @@ impl Loader<'_> {
             settings,
             verdict,
             text,
-            devices: vec![jitney_config::Device::Cpu],
             classes,
             example,
             shared_name: self.pool.shared_name().into(),
-            threads: self.threads,
+            placement: self.placement.clone(),
             lone_caller_threads,
         })
     }
 
+    fn open(
+        &self,
+        graph: &Graph,
+        file: &ModelFile,
+        worker: usize,
+        helpers: usize,
+    ) -> Result<Session, String> {
+        Session::load(self.runtime, graph.bytes(), &file.folder, self.placement.device_of(worker), helpers)
+    }
+
     fn examine(&self, config: &QueueConfig, file: &ModelFile) -> Result<Examined, LoadError> {
-        let open =
-            |graph: &Graph| Session::load(self.runtime, graph.bytes(), &file.folder, self.threads.helpers());
+        let open = |graph: &Graph| self.open(graph, file, 0, self.placement.helpers());
         let session = open(&file.graph).map_err(|problem| LoadError::model(config, problem))?;
         let inputs = [&session.signature().inputs, session.optional_inputs()].concat();
         let captured = given_inputs::captured_inputs(
@@ -129,7 +145,25 @@ impl Loader<'_> {
         {
             queue = queue.measure_with(request);
         }
+        if function.is_on_gpu() {
+            queue = queue.large_batches();
+        }
+        if config.few_shapes.unwrap_or(function.is_on_gpu()) {
+            queue = queue.few_shapes(show_warm_up(config.model_names[0].clone()));
+        }
         function.layout.iter().fold(queue, describe)
+    }
+}
+
+/// A line in the log, and on a terminal a bar.
+fn show_warm_up(name: String) -> impl FnMut(usize, usize) {
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    move |done, shapes| {
+        if done == 0 {
+            tracing::info!("warming up {shapes} shapes of model `{name}`");
+            bar.set_length(shapes as u64);
+        }
+        bar.set_position(done as u64);
     }
 }
 

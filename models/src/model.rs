@@ -6,7 +6,7 @@ use jitney_batcher::{Error, Queue, Reply, Request, Settings};
 use jitney_config::{Device, QueueConfig};
 use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 
-use crate::{TextModel, Threads, Verdict, declared::Outside, worker::Sessions};
+use crate::{Placement, TextModel, Verdict, declared::Outside, worker::Sessions};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -27,8 +27,7 @@ pub(crate) struct Loaded {
     pub classes: BTreeMap<String, Vec<String>>,
     pub example: Option<Vec<Tensor>>,
     pub shared_name: String,
-    pub devices: Vec<Device>,
-    pub threads: Threads,
+    pub placement: Placement,
     pub lone_caller_threads: Option<usize>,
 }
 
@@ -101,8 +100,12 @@ impl Model {
 
     /// The verdict and the settings in one sentence, which follows the model's name.
     pub fn batching(&self) -> String {
-        let Loaded { verdict, settings, threads: Threads { workers, .. }, config, queue, .. } = &*self.loaded;
-        let workers = format!("{workers} worker{}", if *workers == 1 { "" } else { "s" });
+        let Loaded { verdict, settings, placement, config, queue, .. } = &*self.loaded;
+        let mut workers =
+            format!("{} worker{}", placement.workers, if placement.workers == 1 { "" } else { "s" });
+        if placement.is_on_gpu() {
+            workers += &format!(" of {}", Device::list(&placement.devices));
+        }
         let reason = &verdict.merge_requests.reason;
         if !verdict.merges() {
             let remedy =
@@ -126,7 +129,12 @@ impl Model {
                 if decision.yes { "it pads similar lengths to one" } else { "it keeps each shape apart" };
             format!("; {what}, because {}", decision.reason)
         });
-        format!("runs batches of up to {rows}, because {reason}{lengths}.")
+        let shapes = match (queue.allowed_batch_sizes(), queue.length_buckets()) {
+            ([], _) => String::new(),
+            (sizes, []) => format!("; batches are padded to {sizes:?} rows"),
+            (sizes, lengths) => format!("; batches are padded to {sizes:?} rows of {lengths:?} tokens"),
+        };
+        format!("runs batches of up to {rows}, because {reason}{lengths}{shapes}.")
     }
 
     /// As the user gave it.
@@ -157,13 +165,8 @@ impl Model {
     }
 
     /// Its pool's.
-    pub fn devices(&self) -> &[Device] {
-        &self.loaded.devices
-    }
-
-    /// Its pool's.
-    pub fn threads(&self) -> Threads {
-        self.loaded.threads
+    pub fn placement(&self) -> &Placement {
+        &self.loaded.placement
     }
 
     /// `None` if a lone caller gets no more threads than any other.

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use jitney_batcher::Pool;
 use jitney_config::ServerConfig;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{oneshot, watch};
@@ -124,13 +125,14 @@ impl App {
         }
     }
 
-    /// Being busy is no reason for a restart. Only workers that will never come back are.
-    pub fn is_live(&self) -> bool {
-        !self
-            .registry()
-            .pools
-            .iter()
-            .any(|pool| pool.stuck_for().is_some_and(|time| time >= self.config.stall_timeout))
+    /// Why the server must be restarted. Being busy is no reason. Only workers that will never come back are.
+    pub fn fatal_fault(&self) -> Option<String> {
+        let is_stuck =
+            |pool: &Arc<Pool>| pool.stuck_for().is_some_and(|time| time >= self.config.stall_timeout);
+        if self.registry().pools.iter().any(is_stuck) {
+            return Some("a pool's workers are all stuck in runs that nobody waits for".into());
+        }
+        jitney_models::gpu_fault().map(|fault| format!("a GPU is no longer usable ({fault})"))
     }
 
     pub fn reread(&self) {
@@ -168,6 +170,11 @@ impl App {
     /// Counts an inference request that failed before it reached a model.
     pub fn count_stray(&self, protocol: Protocol, failure: &Failure) {
         self.metrics.count_stray(protocol, failure.outcome());
+    }
+
+    /// Roughly, the bytes that the metrics or the status take.
+    pub fn size_of_a_report(&self) -> usize {
+        self.registry().statuses.len() * (12 << 10)
     }
 
     pub fn render_metrics(&self) -> String {

@@ -74,15 +74,16 @@ pub fn config(served: &Served) -> ModelConfig {
     // Triton's clients put a batch axis first on every tensor or on none.
     let Signature { inputs, outputs } = model.signature();
     let batched = inputs.iter().chain(outputs).all(TensorSpec::has_free_first_axis);
-    let max_batch_size = settings.max_batch_size.unwrap_or(settings.execution_batch_size());
+    let max_batch_size =
+        settings.max_batch_size.unwrap_or(settings.execution_batch_size().max(model.queue().limits().rows));
     let delay = settings.batch_timeout.unwrap_or_default();
     ModelConfig {
         dynamic_batching: (model.verdict().merges())
             .then_some(ModelDynamicBatching { max_queue_delay_microseconds: delay.as_micros() as u64 }),
         instance_group: vec![ModelInstanceGroup {
             name: model.shared_name().into(),
-            count: model.threads().workers as i32,
-            kind: Kind::Cpu.into(),
+            count: model.placement().workers as i32,
+            kind: if model.placement().is_on_gpu() { Kind::Gpu } else { Kind::Cpu }.into(),
         }],
         ..oip::metadata::encode_config(
             model.name(),

@@ -21,15 +21,14 @@ pub fn all(model: &Model) -> impl Iterator<Item = InForce> {
 }
 
 pub fn of_pool(model: &Model) -> Vec<InForce> {
-    let (threads, devices) = (model.threads(), model.devices());
-    let automatic = if devices == [Device::Cpu] { "the usable cores" } else { DEFAULT };
-    let devices: Vec<_> = devices.iter().map(Device::to_string).collect();
+    let placement = model.placement();
+    let automatic = if placement.is_on_gpu() { DEFAULT } else { "the usable cores" };
     with_origins(
         model,
         [
-            ("device", Some(devices.join(",").into()), DEFAULT),
-            ("num_batch_threads", Some(count(threads.workers)), automatic),
-            ("intra_op_threads", Some(count(threads.intra_op)), automatic),
+            ("device", Some(Device::list(&placement.devices).into()), DEFAULT),
+            ("num_batch_threads", Some(count(placement.workers)), automatic),
+            ("intra_op_threads", Some(count(placement.intra_op)), automatic),
         ],
     )
 }
@@ -42,7 +41,7 @@ pub fn of_queue(model: &Model) -> Vec<InForce> {
     let measured = if is_measured { "measured" } else { DEFAULT };
     let time = |time: Duration| humantime::format_duration(time).to_string().into();
     let timeout = settings.batch_timeout.map_or("auto".into(), |timeout| count(timeout.as_micros() as usize));
-    let sizes: Vec<_> = settings.allowed_batch_sizes.iter().copied().map(count).collect();
+    let sizes: Vec<_> = model.queue().allowed_batch_sizes().iter().copied().map(count).collect();
     let samples = config.sample_inputs.as_ref().and_then(|samples| std::path::absolute(&samples.path).ok());
     let batches_down = settings.batch_padding_policy == PaddingPolicy::BatchDown;
 
@@ -60,7 +59,7 @@ pub fn of_queue(model: &Model) -> Vec<InForce> {
         ("batch_timeout_micros", Some(timeout), DEFAULT),
         ("max_enqueued_batches", Some(count(limits.capacity / size)), DEFAULT),
         ("enable_large_batch_splitting", Some(settings.enable_large_batch_splitting.into()), DEFAULT),
-        ("allowed_batch_sizes", (!sizes.is_empty()).then(|| sizes.into()), DEFAULT),
+        ("allowed_batch_sizes", (!sizes.is_empty()).then(|| sizes.into()), "measured"),
         ("batch_padding_policy", batches_down.then(|| "batch_down".into()), DEFAULT),
         ("few_shapes", config.few_shapes.map(Into::into), DEFAULT),
         ("pad_variable_length_inputs", Some(model.verdict().pads().into()), PROBE),

@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Config::load(&args.serve, |name| std::env::var_os(name))?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let mut catalog = Catalog::new(Runtime::load(!config.server.offline)?);
+    let mut catalog = Catalog::new(Runtime::for_serving(&config)?);
     catalog.reconcile(&config, Occasion::StartUp, &mut Unobserved);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
@@ -139,7 +139,7 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
             Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
         };
         // Thread counts that are written down would take the idle cores from lone callers.
-        if model.threads().for_lone_caller.is_none() {
+        if model.placement().for_lone_caller.is_none() {
             pools.insert(model.shared_name().into(), table(in_force::of_pool(model)).into());
         }
         let mut entry: Table =

@@ -36,7 +36,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
-use jitney_models::runtime::{self, Runtime};
+use jitney_models::runtime::{self, Build, Runtime};
 
 #[cfg(not(test))]
 #[global_allocator]
@@ -56,7 +56,7 @@ enum Command {
     Loadtest(Box<jitney_loadtest::Args>),
     /// Print the script that completes `jitney`'s commands and flags in a shell
     Completions { shell: clap_complete::Shell },
-    /// Show which ONNX Runtime is in use
+    /// Show which ONNX Runtime is in use, and what a GPU would still need
     Runtime {
         #[command(subcommand)]
         action: Option<RuntimeAction>,
@@ -66,7 +66,11 @@ enum Command {
 #[derive(Subcommand)]
 enum RuntimeAction {
     /// Download ONNX Runtime into the user's cache, through pip
-    Install,
+    Install {
+        /// The CUDA build, which also runs on the CPU
+        #[arg(long)]
+        gpu: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -98,9 +102,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             clap_complete::generate(shell, &mut Command::command(), "jitney", &mut script);
             io::stdout().write_all(&script)?;
         }
-        Command::Runtime { action: None } => writeln!(io::stdout(), "{}", Runtime::load(false)?)?,
-        Command::Runtime { action: Some(RuntimeAction::Install) } => {
-            let library = runtime::install()?;
+        Command::Runtime { action: None } => write!(io::stdout(), "{}", Runtime::report()?)?,
+        Command::Runtime { action: Some(RuntimeAction::Install { gpu }) } => {
+            let library = runtime::install(if gpu { Build::Cuda } else { Build::Cpu })?;
             writeln!(io::stdout(), "ONNX Runtime {} is at {library}", runtime::PINNED_VERSION)?;
         }
     }

@@ -14,10 +14,13 @@ use crate::{
     statistics::Statistics,
 };
 
+type Record = (Arc<Statistics>, Arc<Account>);
+
 pub struct Publisher {
     app: Arc<App>,
-    /// By name and version, so that they outlast a reload of that version.
-    records: BTreeMap<(String, i64), (Arc<Statistics>, Arc<Account>)>,
+    /// By name and version, so that they outlast a reload of that version. A model that is broken as a whole has no
+    /// version.
+    records: BTreeMap<(String, Option<i64>), Record>,
     shared_names: BTreeSet<String>,
     pub has_tried_all: bool,
     /// For the reader to clear.
@@ -35,7 +38,7 @@ impl Publisher {
         }
     }
 
-    fn record(&mut self, name: &str, version: i64) -> (Arc<Statistics>, Arc<Account>) {
+    fn record(&mut self, name: &str, version: Option<i64>) -> Record {
         self.records
             .entry((name.into(), version))
             .or_insert_with(|| (Arc::default(), self.app.memory.account()))
@@ -44,12 +47,12 @@ impl Publisher {
 
     fn forget_what_has_gone(&mut self, registry: &Registry) {
         let metrics = &self.app.metrics;
-        let is_gone = |(name, version): &(String, i64), _: &mut _| {
-            !registry.statuses.iter().any(|it| (&it.name, it.version) == (name, Some(*version)))
+        let is_gone = |(name, version): &(String, Option<i64>), _: &mut _| {
+            !registry.statuses.iter().any(|it| (&it.name, it.version) == (name, *version))
         };
         for ((name, version), _) in self.records.extract_if(.., is_gone) {
             metrics.remove_version(&name, version);
-            if !registry.statuses.iter().any(|it| it.name == name && it.version.is_some()) {
+            if !registry.statuses.iter().any(|it| it.name == name) {
                 metrics.remove_model(&name);
             }
         }
@@ -67,7 +70,7 @@ impl Observers for Publisher {
         self.shared_names.insert(pool.shared_name().into());
         QueueObserver {
             metrics: self.app.metrics.for_queue(name, queue.version, pool),
-            statistics: self.record(name, queue.version).0,
+            statistics: self.record(name, Some(queue.version)).0,
         }
     }
 
@@ -86,6 +89,10 @@ impl Observers for Publisher {
         }
     }
 
+    fn found_broken(&mut self, name: &str) {
+        self.app.metrics.count_load(name, false);
+    }
+
     fn changed(&mut self, catalog: &Catalog) {
         let mut registry = Registry {
             models: BTreeMap::new(),
@@ -97,15 +104,15 @@ impl Observers for Publisher {
         for model in catalog.models() {
             let (name, version) = (model.name().to_owned(), model.version());
             let ((statistics, account), metrics) =
-                (self.record(&name, version), self.app.metrics.for_model(&name, version));
+                (self.record(&name, Some(version)), self.app.metrics.for_model(&name, version));
             let served = Served { model, version: version.to_string(), metrics, statistics, account };
             registry.models.entry(name).or_default().insert(version, Arc::new(served));
         }
-        for status in registry.statuses.iter().filter(|it| it.state != State::Serving) {
-            if let Some(version) = status.version {
-                self.record(&status.name, version);
-                self.app.metrics.show_unready(&status.name, version);
-            }
+        for status in
+            registry.statuses.iter().filter(|it| !matches!(it.state, State::Serving | State::Unloaded))
+        {
+            self.record(&status.name, status.version);
+            self.app.metrics.show_unready(&status.name, status.version);
         }
         self.forget_what_has_gone(&registry);
         self.app.publish(registry);

@@ -9,28 +9,34 @@ const SLACK: usize = 32 << 20;
 const LEAST_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Reclaimer {
-    /// The least that has been resident since the models last changed.
-    floor: usize,
+    /// The least that has been resident since the models last changed. `None` until the server has been idle since.
+    floor: Option<usize>,
     last_time: Instant,
 }
 
 impl Reclaimer {
-    /// Call it whenever models have come or gone.
+    /// Call it before requests are expected.
     pub fn start() -> Self {
         purge_allocators();
-        Self { floor: resident_bytes(), last_time: Instant::now() }
+        Self { floor: Some(resident_bytes()), last_time: Instant::now() }
+    }
+
+    /// What is resident just now may be a burst's, so it is no floor.
+    pub fn models_changed(&mut self) {
+        purge_allocators();
+        self.floor = None;
     }
 
     pub fn reclaim_if_due(&mut self, catalog: &Catalog) {
         if self.last_time.elapsed() < LEAST_INTERVAL || catalog.pools().any(|pool| pool.has_callers()) {
             return;
         }
-        let resident = resident_bytes();
-        (self.floor, self.last_time) = (self.floor.min(resident), Instant::now());
-        if resident > self.floor + SLACK {
+        if self.floor.is_none_or(|floor| resident_bytes() > floor + SLACK) {
             catalog.release_memory();
             purge_allocators();
         }
+        self.floor = Some(resident_bytes().min(self.floor.unwrap_or(usize::MAX)));
+        self.last_time = Instant::now();
     }
 }
 

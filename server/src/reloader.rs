@@ -45,7 +45,7 @@ impl Reloader {
     /// Returns once every model has been tried.
     pub fn start(args: ServeArgs, setup: Setup, app: Arc<App>) -> anyhow::Result<Self> {
         let config = setup.survey()?;
-        let runtime = Runtime::load(!config.server.offline)?;
+        let runtime = Runtime::for_serving(&config)?;
         tracing::info!("using {runtime}");
         app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
         let (catalog, publisher) = (Catalog::new(runtime), Publisher::new(app.clone()));
@@ -56,6 +56,7 @@ impl Reloader {
         }
         reloader.publisher.has_tried_all = true;
         reloader.publisher.changed(&reloader.catalog);
+        reloader.publisher.has_changed = false;
         reloader.check_readiness();
         Ok(reloader)
     }
@@ -97,7 +98,7 @@ impl Reloader {
             self.catalog.tidy(&mut self.publisher);
             if std::mem::take(&mut self.publisher.has_changed) {
                 self.check_readiness();
-                reclaimer = Reclaimer::start();
+                reclaimer.models_changed();
             }
             reclaimer.reclaim_if_due(&self.catalog);
         }

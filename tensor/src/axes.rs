@@ -2,6 +2,8 @@
 
 use crate::{Strings, Tensor, TensorError, element_count};
 
+// For Jitney's own crates, and so no part of the batcher's API.
+#[doc(hidden)]
 impl Tensor {
     /// Moves `axis` to the front, and keeps the others in order.
     pub fn axis_to_front(&self, axis: usize) -> Result<Self, TensorError> {

@@ -89,6 +89,7 @@ macro_rules! match_datatype {
 
 impl DataType {
     /// The fewest bytes that one element takes. A string takes at least its length prefix.
+    #[doc(hidden)]
     pub fn min_size(self) -> usize {
         self.size().unwrap_or(size_of::<u32>())
     }

@@ -9,6 +9,7 @@ impl Tensor {
     }
 
     /// Removes the first `rows` rows and returns them. Nothing is copied.
+    #[doc(hidden)]
     pub fn take_rows(&mut self, rows: usize) -> Result<Self, TensorError> {
         let length = self.byte_length_of(rows)?;
         let mut shape = self.shape.clone();
@@ -18,6 +19,7 @@ impl Tensor {
     }
 
     /// This tensor's rows, then those of `others`, then `padding` copies of this tensor's first row.
+    #[doc(hidden)]
     pub fn join<'a>(
         &self,
         others: impl Iterator<Item = &'a Self> + Clone,

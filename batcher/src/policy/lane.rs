@@ -44,6 +44,8 @@ pub(super) struct Order<'a, T> {
     pub now: Instant,
     pub reason: Reason,
     pub most_tasks: usize,
+    /// The largest [`Batch::size`] that the device has room for.
+    pub room: usize,
     /// The serial number behind every task that waits.
     pub back_of_the_line: u64,
     /// Where tasks go that nobody wants any more.
@@ -189,7 +191,7 @@ impl<T: Task> Lane<T> {
     /// Takes tasks from the front, for a batch whose longest row has this `length`.
     fn cut_front(&mut self, order: &mut Order<'_, T>, length: usize) -> Batch<T> {
         let Order { rules, reason, .. } = *order;
-        let limit = self.limit(rules, reason, length);
+        let limit = self.limit(rules, reason, length).min(rules.rows_within(order.room / length.max(1)));
         let (mut tasks, mut rows) = (Vec::with_capacity(self.waiting.len().min(limit)), 0);
         let may_split = rules.settings.enable_large_batch_splitting && reason != Reason::Alone;
 
@@ -197,15 +199,15 @@ impl<T: Task> Lane<T> {
             && tasks.len() < order.most_tasks
             && let Some(mut next) = self.take_first(order)
         {
-            let room = limit - rows;
+            let seats = limit - rows;
             // A task that cannot be split and fits no batch runs by itself.
-            if next.task.rows() <= room || (!may_split && rows == 0) {
+            if next.task.rows() <= seats || (!may_split && rows == 0) {
                 rows += next.task.rows();
                 tasks.push(next.task);
                 continue;
             }
             if may_split {
-                tasks.push(next.task.split_front(room));
+                tasks.push(next.task.split_front(seats));
                 next.predicted = None;
             }
             // What is left keeps its arrival time, and its place too unless it has had a whole batch.

@@ -26,6 +26,7 @@ mod queue;
 mod retries;
 mod rules;
 mod scheduler;
+mod shapes;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,7 @@ pub(crate) use retries::RetryBudget;
 pub use rules::Limits;
 pub(crate) use rules::Rules;
 pub(crate) use scheduler::{QueueId, Scheduler};
+pub(crate) use shapes::LENGTHS;
 
 use crate::{Reason, Settings};
 
@@ -88,6 +90,11 @@ pub(crate) struct Batch<T> {
 }
 
 impl<T: Task> Batch<T> {
+    /// What its memory grows with.
+    pub fn size(&self) -> usize {
+        (self.rows + self.padding).saturating_mul(self.length.max(1))
+    }
+
     pub fn new(tasks: Vec<T>, reason: Reason, settings: &Settings) -> Self {
         let rows = tasks.iter().map(T::rows).sum();
         let length = tasks.iter().map(T::length).max().unwrap_or(0);

@@ -175,6 +175,13 @@ impl<K: Hash + Eq + Clone, T: Task, C: Clone> Scheduler<K, T, C> {
         }
     }
 
+    /// Keeps later batches of the queue that `worker` is running within this [`Batch::size`].
+    pub fn shrink(&mut self, worker: usize, room: usize) {
+        if let Some(Running { queue, .. }) = self.running[worker] {
+            self.change(queue, |member, _| member.queue.shrink(room));
+        }
+    }
+
     /// Frees `worker`, if it has a batch.
     pub fn finish(&mut self, worker: usize, now: Instant, succeeded: bool) {
         let Some(Running { queue, started, workers, receipt }) = self.running[worker].take() else { return };

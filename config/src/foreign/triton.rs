@@ -1,6 +1,6 @@
 //! Triton's `config.pbtxt`.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use jitney_protocol::{
     oip::metadata::datatype_in_config,
@@ -52,7 +52,6 @@ fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), Co
     const RAGGED: &str = "Jitney does not join requests into one ragged tensor; export the model with a mask, so that it can pad";
     let any_tensor = |has: fn(&Tensor) -> bool| model.input.iter().chain(&model.output).any(has);
     let is_onnx = |given: &str, onnx| given.is_empty() || given.eq_ignore_ascii_case(onnx);
-    let wants_a_gpu = model.instance_group.iter().any(|it| it.kind() == Kind::Gpu || !it.gpus.is_empty());
     let lacking = [
         (
             "ensemble_scheduling",
@@ -93,11 +92,6 @@ fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), Co
             "model_repository_agents",
             model.model_repository_agents.is_some(),
             "Jitney runs no agents; check or decrypt the files before they reach the repository",
-        ),
-        (
-            "instance_group",
-            wants_a_gpu,
-            "it asks for a GPU, and Jitney runs on the CPU; write `kind: KIND_CPU`",
         ),
     ];
     match lacking.into_iter().find(|(_, is_used, _)| *is_used) {
@@ -145,8 +139,7 @@ fn settings(model: &TritonModel, file: &TextFile, name: &str) -> Result<Layer, C
         (batching.max_queue_delay_microseconds, batching.default_queue_policy.unwrap_or_default());
     let timeout = Some(queue.default_timeout_microseconds)
         .filter(|&it| it > delay && queue.timeout_action() == Action::Reject);
-    let workers: u64 =
-        model.instance_group.iter().filter(|it| !it.passive).map(|it| u64::from(it.count.max(1))).sum();
+    let (workers, gpus) = instances(model);
     let own_pool =
         if pool_name(name) == pool_name("default") { format!("model {name}") } else { name.into() };
     let threads = model
@@ -165,12 +158,30 @@ fn settings(model: &TritonModel, file: &TextFile, name: &str) -> Result<Layer, C
         ("max_queue_size", MAX_ENQUEUED_BATCHES, number(batches.into())),
         ("default_timeout_microseconds", REQUEST_TIMEOUT, timeout.map(|micros| format!("{micros}us"))),
         ("instance_group", SHARED_NAME, (workers > 0).then_some(own_pool)),
+        ("instance_group", DEVICE, gpus),
         ("instance_group", NUM_BATCH_THREADS, number(workers)),
         (INTRA_OP, INTRA_OP_THREADS, threads),
     ] {
         layer.set_some(setting, value, file.origin_of(field))?;
     }
     Ok(layer)
+}
+
+/// How many there are, and the GPUs that they ask for. Triton's `count` is for each GPU.
+fn instances(model: &TritonModel) -> (u64, Option<String>) {
+    let (mut workers, mut gpus) = (0, BTreeSet::new());
+    for group in model.instance_group.iter().filter(|it| !it.passive) {
+        workers += u64::from(group.count.max(1)) * group.gpus.len().max(1) as u64;
+        gpus.extend(
+            group
+                .gpus
+                .iter()
+                .copied()
+                .chain((group.kind() == Kind::Gpu && group.gpus.is_empty()).then_some(0)),
+        );
+    }
+    let gpus: Vec<_> = gpus.iter().map(|number| format!("cuda:{number}")).collect();
+    (workers, (!gpus.is_empty()).then(|| gpus.join(",")))
 }
 
 fn declare(tensor: &Tensor, file: &TextFile) -> Result<DeclaredTensor, ConfigError> {

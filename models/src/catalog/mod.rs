@@ -8,6 +8,7 @@
 mod files;
 mod plan;
 mod status;
+mod succession;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,7 +25,7 @@ use jitney_config::{Broken, Config, Labels, Membership, Origin, QueueConfig, Sou
 use plan::{Basis, Situation, Step};
 pub use status::{State, Status};
 
-use crate::{LoadError, Model, Threads, load::Loader, model::Loaded, runtime::Runtime};
+use crate::{LoadError, Model, Placement, load::Loader, model::Loaded, runtime::Runtime};
 
 /// Hears what the catalog does.
 pub trait Observers {
@@ -33,6 +34,9 @@ pub trait Observers {
     fn for_queue(&mut self, pool: &Pool, queue: &QueueConfig) -> Self::Observer;
 
     fn load_ended(&mut self, _queue: &QueueConfig, _result: Result<(), &LoadError>) {}
+
+    /// A model's folder or `config.pbtxt` has a new mistake, so it was not even tried.
+    fn found_broken(&mut self, _name: &str) {}
 
     /// Its models, labels or statuses are no longer what they were.
     fn changed(&mut self, _catalog: &Catalog) {}
@@ -71,8 +75,8 @@ pub struct Catalog {
     runtime: Runtime,
 }
 
-/// A pool whose threads change is a new pool.
-type PoolKey = (String, Threads);
+/// A pool whose threads or devices change is a new pool.
+type PoolKey = (String, Placement);
 
 #[derive(Debug, Clone, PartialEq)]
 struct Wish {
@@ -139,7 +143,7 @@ impl Catalog {
     /// Loads what `config` wants, one version at a time, and then retires what it does not.
     pub fn reconcile(&mut self, config: &Config, occasion: Occasion<'_>, observers: &mut impl Observers) {
         let concerns = |name: &str| !matches!(occasion, Occasion::Call { name: only, .. } if only != name);
-        let wishes = self.choose(config, occasion);
+        let wishes = self.choose(config, occasion, observers);
         // A file of settings may be half written too, so a poll acts only on what the last look also found.
         let (last_wishes, last_labels) =
             std::mem::replace(&mut self.last_look, (wishes.clone(), config.labels.clone()));
@@ -194,7 +198,12 @@ impl Catalog {
     }
 
     /// The versions that are wanted, after what calls have said.
-    fn choose(&mut self, config: &Config, occasion: Occasion<'_>) -> Vec<Wish> {
+    fn choose(
+        &mut self,
+        config: &Config,
+        occasion: Occasion<'_>,
+        observers: &mut impl Observers,
+    ) -> Vec<Wish> {
         if let Occasion::Call { name, is_wanted } = occasion {
             self.called_for.insert(name.into(), is_wanted);
         }
@@ -224,14 +233,15 @@ impl Catalog {
         let is_fatal = |it: &Broken| occasion == Occasion::StartUp && it.membership == Membership::Named;
         for new in broken.iter().filter(|it| !self.broken.contains(it) && !is_fatal(it)) {
             tracing::warn!("cannot use model `{}` as it is now: {}", new.name, new.error);
+            if !new.may_be_stray {
+                observers.found_broken(&new.name);
+            }
         }
         self.broken = broken;
 
         let wishes = config.pools.iter().flat_map(|pool| {
-            let threads = Threads::new(pool.num_batch_threads, pool.intra_op_threads, self.cores);
-            pool.queues
-                .iter()
-                .map(move |queue| Wish { pool: (pool.shared_name.clone(), threads), queue: queue.clone() })
+            let key = (pool.shared_name.clone(), Placement::new(pool, self.cores));
+            pool.queues.iter().map(move |queue| Wish { pool: key.clone(), queue: queue.clone() })
         });
         wishes.filter(|wish| !self.unloaded.contains(&wish.queue.model_names[0])).collect()
     }
@@ -294,76 +304,16 @@ impl Catalog {
         offline: bool,
         observers: &mut impl Observers,
     ) -> Result<Loaded, LoadError> {
-        let (shared_name, threads) = &wish.pool;
+        let (shared_name, placement) = &wish.pool;
         if !self.pools.iter().any(|(key, _)| *key == wish.pool) {
-            self.pools.push((wish.pool.clone(), Arc::new(Pool::new(shared_name, threads.workers)?)));
+            self.pools.push((wish.pool.clone(), Arc::new(Pool::new(shared_name, placement.workers)?)));
         }
         let (_, pool) = self.pools.iter().find(|(key, _)| *key == wish.pool).expect("it was added above");
         self.loads += 1;
-        let loader = Loader { runtime: &self.runtime, pool, threads: *threads, offline, serial: self.loads };
+        let loader = Loader { runtime: &self.runtime, pool, placement, offline, serial: self.loads };
         let observer = observers.for_queue(pool, &wish.queue);
         // One odd file must not end all reloading.
         catch_unwind(AssertUnwindSafe(|| loader.load(&wish.queue, observer)))
             .unwrap_or_else(|_| Err(LoadError::model(&wish.queue, "loading it panicked; see the log".into())))
-    }
-
-    /// A label moves only once its new version serves, and a broken model keeps those that it had.
-    fn labels_from(&self, config: &Config) -> BTreeMap<String, Labels> {
-        let serves = |name: &String, version| {
-            let mut slots =
-                self.slots.iter().filter(|(key, slot)| key.1 == version && slot.serving.is_some());
-            slots.any(|(_, slot)| slot.names.contains(name))
-        };
-        let mut all = config.labels.clone();
-        for (name, old) in &self.labels {
-            match all.get_mut(name) {
-                Some(new) => {
-                    for (label, version) in new.iter_mut().filter(|(_, version)| !serves(name, **version)) {
-                        *version = old.get(label).copied().unwrap_or(*version);
-                    }
-                }
-                None if self.broken.iter().any(|it| it.name == *name) => {
-                    drop(all.insert(name.clone(), old.clone()))
-                }
-                None => {}
-            }
-        }
-        all
-    }
-
-    fn retire_surplus(&mut self, config: &Config, wishes: &[Wish], concerns: impl Fn(&str) -> bool) -> bool {
-        let names: BTreeSet<_> = self.slots.keys().map(|(name, _)| name.clone()).collect();
-        let before = self.retiring.len();
-        for name in
-            names.into_iter().filter(|name| concerns(name) && !self.broken.iter().any(|it| it.name == *name))
-        {
-            let own = wishes.iter().map(|wish| &wish.queue).filter(|queue| queue.model_names[0] == name);
-            let wanted: Vec<_> = own.map(|queue| queue.version).collect();
-            // A label that waits for its new version keeps its old one.
-            let is_waiting = |(label, version): &(&String, &i64)| {
-                config.labels.get(&name).and_then(|it| it.get(*label)) != Some(*version)
-            };
-            let held: Vec<_> = self
-                .labels
-                .get(&name)
-                .into_iter()
-                .flatten()
-                .filter(is_waiting)
-                .map(|(_, version)| *version)
-                .collect();
-            let own = (name.clone(), i64::MIN)..=(name, i64::MAX);
-            let serving = self.slots.range(own.clone()).filter(|(_, slot)| slot.serving.is_some());
-            let surplus =
-                plan::surplus(&wanted, &serving.map(|((_, version), _)| *version).collect::<Vec<_>>());
-            let goes = |(_, version): &(_, i64), slot: &mut Slot| {
-                (surplus.contains(version) && !held.contains(version))
-                    || (slot.serving.is_none() && !wanted.contains(version))
-            };
-            for (basis, loaded) in self.slots.extract_if(own, goes).filter_map(|(_, slot)| slot.serving) {
-                tracing::info!("retiring {}", basis.wish.queue.source);
-                self.retiring.push((basis.wish.pool, loaded));
-            }
-        }
-        self.retiring.len() > before
     }
 }

@@ -21,8 +21,10 @@ impl Subject<'_> {
     ) -> Result<(), Doubt> {
         let Survey { output_axes, answers } = survey;
         let ordinary = |at: usize| &answers[at % answers.len()];
-        let (exact, rounding) =
-            (Tolerance::none(output_axes.0.len()), Tolerance::rounding(answers.iter().map(|it| &it.1)));
+        let (exact, rounding) = (
+            Tolerance::none(output_axes.0.len()),
+            Tolerance::rounding(self.function.is_on_gpu(), answers.iter().map(|it| &it.1)),
+        );
         let compare = |tolerance: &Tolerance, found: &[Tensor], expected: &[Tensor], when: &str| {
             let Some(at) = tolerance.first_difference(found, expected) else { return Ok(()) };
             Err(format!("output `{}` changes {when}", self.signature().outputs[at].name))
@@ -102,7 +104,7 @@ impl Subject<'_> {
     pub fn check_against(&self, declared: &Subject<'_>, rows: usize, survey: &Survey) -> Result<(), Doubt> {
         let answers = || survey.answers.iter().cycle().take(rows);
         let batch: Vec<_> = answers().map(|(row, _)| row).collect();
-        let rounding = Tolerance::rounding(answers().map(|(_, answer)| answer));
+        let rounding = Tolerance::rounding(self.function.is_on_gpu(), answers().map(|(_, answer)| answer));
         let expected = declared.answers_in_batch(&batch, &survey.output_axes)?;
         match answers()
             .zip(&expected)

@@ -31,7 +31,10 @@ pub(crate) fn probe_padding(
     let outputs = answer.iter().zip(full_answer).zip(&survey.output_axes.0);
     lengths.outputs = outputs.map(|(pair, axis)| axis.map_or(Vec::new(), |_| follows_length(pair))).collect();
 
-    let rounding = Tolerance::rounding(shorter.iter().map(|(_, _, answer)| answer).chain([full_answer]));
+    let rounding = Tolerance::rounding(
+        subject.function.is_on_gpu(),
+        shorter.iter().map(|(_, _, answer)| answer).chain([full_answer]),
+    );
     for target in [full, 3 * full] {
         let padded: Result<Vec<_>, _> =
             shorter.iter().map(|(_, row, _)| resize(row, lengths, target)).collect();

@@ -1,4 +1,4 @@
-//! Installs the libraries of Microsoft's `onnxruntime` wheel into the user's cache.
+//! Installs the libraries of Microsoft's `onnxruntime` or `onnxruntime-gpu` wheel into the user's cache.
 //!
 //! The download goes through pip, so that the user's index, proxy and certificates apply. The folder appears
 //! whole or not at all, and a lock makes servers that start together download once.
@@ -20,25 +20,45 @@ pub const PINNED_VERSION: &str = "1.31.1";
 /// The libraries do not depend on Python. Asking for one version's wheel leaves one digest per platform.
 const WHEEL_PYTHON: &str = "3.12";
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Build {
+    Cpu,
+    Cuda,
+}
+
+impl Build {
+    fn package(self) -> &'static str {
+        if self == Self::Cuda { "onnxruntime-gpu" } else { "onnxruntime" }
+    }
+
+    pub(super) fn install_command(self) -> &'static str {
+        if self == Self::Cuda { "jitney runtime install --gpu" } else { "jitney runtime install" }
+    }
+}
+
 struct Wheel {
+    package: &'static str,
     platform: &'static str,
     sha256: &'static str,
 }
 
-fn wheel() -> Option<Wheel> {
-    let (platform, sha256) = match (consts::OS, consts::ARCH) {
-        ("linux", "x86_64") => {
+fn wheel(build: Build) -> Option<Wheel> {
+    let (platform, sha256) = match (build, consts::OS, consts::ARCH) {
+        (Build::Cuda, "linux", "x86_64") => {
+            ("manylinux_2_28_x86_64", "05d548956197b9d01f59b625de740e0d6be3593f874e241a12dc0362650ecdf7")
+        }
+        (Build::Cpu, "linux", "x86_64") => {
             ("manylinux_2_28_x86_64", "1f3dea47f2f0e5117c2404cea7d21fd253ae7836a3bf167a501cdfbb2600d536")
         }
-        ("linux", "aarch64") => {
+        (Build::Cpu, "linux", "aarch64") => {
             ("manylinux_2_28_aarch64", "0b9a492176886992e0e875f06bc0367e333f5fff11711a2d642e18b02f3009cc")
         }
-        ("macos", "aarch64") => {
+        (Build::Cpu, "macos", "aarch64") => {
             ("macosx_14_0_arm64", "96dd2564b10ea7153ad9c207e7cd8e5917cb3ba521e0e0a62ac03486fdc8d56c")
         }
         _ => return None,
     };
-    Some(Wheel { platform, sha256 })
+    Some(Wheel { package: build.package(), platform, sha256 })
 }
 
 fn cache() -> Option<PathBuf> {
@@ -46,32 +66,35 @@ fn cache() -> Option<PathBuf> {
     Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("jitney"))
 }
 
-fn folder_name() -> String {
-    format!("onnxruntime-{PINNED_VERSION}-{}", consts::ARCH)
+fn folder_name(build: Build) -> String {
+    format!("{}-{PINNED_VERSION}-{}", build.package(), consts::ARCH)
 }
 
-pub(super) fn installed() -> Option<Library> {
-    Some(Library { path: library_in(&cache()?.join(folder_name()))?, found_in: "Jitney's cache" })
+pub(super) fn installed(build: Build) -> Option<Library> {
+    Some(Library { path: library_in(&cache()?.join(folder_name(build)))?, found_in: "Jitney's cache" })
 }
 
 /// Does nothing if the pinned version is already in the cache.
-pub fn install() -> Result<Library, RuntimeError> {
-    installed().map_or_else(install_once, Ok).map_err(|error| RuntimeError::Install(error.to_string()))
+pub fn install(build: Build) -> Result<Library, RuntimeError> {
+    installed(build)
+        .map_or_else(|| install_once(build), Ok)
+        .map_err(|error| RuntimeError::Install(error.to_string()))
 }
 
-fn install_once() -> Result<Library, Box<dyn Error>> {
-    let wheel = wheel()
-        .ok_or_else(|| format!("there is no official build for {} on {}", consts::OS, consts::ARCH))?;
+fn install_once(build: Build) -> Result<Library, Box<dyn Error>> {
+    let wheel = wheel(build).ok_or_else(|| {
+        format!("Jitney knows no {} wheel for {} on {}", build.package(), consts::OS, consts::ARCH)
+    })?;
     let cache = cache().ok_or("there is no home folder for the cache, and XDG_CACHE_HOME is not set")?;
     let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("install.lock")));
     let lock =
         lock.map_err(|error| format!("cannot write to {} ({error}); see XDG_CACHE_HOME", cache.display()))?;
     lock.lock()?;
-    if let Some(library) = installed() {
+    if let Some(library) = installed(build) {
         return Ok(library);
     }
 
-    tracing::info!("installing ONNX Runtime {PINNED_VERSION} into {}", cache.display());
+    tracing::info!("installing {} {PINNED_VERSION} into {}", wheel.package, cache.display());
     let scratch = tempfile::tempdir_in(&cache)?;
     let archive = download(&wheel, scratch.path())?;
     let digest: String = Sha256::digest(&archive).iter().map(|byte| format!("{byte:02x}")).collect();
@@ -80,14 +103,14 @@ fn install_once() -> Result<Library, Box<dyn Error>> {
             format!("the download's SHA-256 is {digest}, not {}; check pip's index", wheel.sha256).into()
         );
     }
-    let (unpacked, folder) = (scratch.path().join("unpacked"), cache.join(folder_name()));
+    let (unpacked, folder) = (scratch.path().join("unpacked"), cache.join(folder_name(build)));
     unpack(&archive, &unpacked)?;
     if folder.exists() {
         // Someone removed the library and left the folder.
         fs::remove_dir_all(&folder)?;
     }
     fs::rename(unpacked, folder)?;
-    Ok(installed().ok_or("the wheel holds no library")?)
+    Ok(installed(build).ok_or("the wheel holds no library")?)
 }
 
 fn download(wheel: &Wheel, into: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
@@ -110,7 +133,7 @@ fn download(wheel: &Wheel, into: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
             "--dest=.",
         ])
         .args(["--implementation=cp", "--python-version", WHEEL_PYTHON, "--platform", wheel.platform])
-        .arg(format!("onnxruntime=={PINNED_VERSION}"))
+        .arg(format!("{}=={PINNED_VERSION}", wheel.package))
         .output()?;
     if !output.status.success() {
         return Err(format!("pip failed: {}", String::from_utf8_lossy(&output.stderr).trim()).into());

@@ -1,5 +1,6 @@
 //! Finds the ONNX Runtime library, installs it if there is none, and loads it.
 
+mod cuda;
 mod install;
 
 use std::{
@@ -8,7 +9,8 @@ use std::{
     sync::Arc,
 };
 
-pub use install::{PINNED_VERSION, install};
+pub use install::{Build, PINNED_VERSION, install};
+use jitney_config::{Config, Device};
 use ort::{LoadDynamicError, environment::Environment, logging::LogLevel};
 
 const PATH_VARIABLE: &str = "ORT_DYLIB_PATH";
@@ -33,9 +35,11 @@ pub struct Library {
 #[derive(Debug, thiserror::Error)]
 pub enum RuntimeError {
     #[error(
-        "ONNX Runtime is not installed; run `jitney runtime install` where downloads are allowed, or {SUPPLY}"
+        "ONNX Runtime is not installed; run `{}` where downloads are allowed, or {SUPPLY}", .0.install_command()
     )]
-    NotInstalled,
+    NotInstalled(Build),
+    #[error("cannot use a GPU: {0}")]
+    Gpu(String),
     #[error("cannot load ONNX Runtime from {library}: {problem}; {SUPPLY}, or {}", library.remedy())]
     Load { library: Library, problem: String },
     #[error("cannot install ONNX Runtime {PINNED_VERSION}: {0}; fix that and try again, or {SUPPLY}")]
@@ -46,22 +50,48 @@ const SUPPLY: &str = "set ORT_DYLIB_PATH to a libonnxruntime of version 1.24 or 
                       (the `onnxruntime` Python package has one in `onnxruntime/capi`)";
 
 impl Runtime {
-    /// Loads the library that [`find`] finds. If there is none and `may_install`, installs one first.
-    pub fn load(may_install: bool) -> Result<Self, RuntimeError> {
-        let library = match find() {
+    /// Loads a library that can run on the devices that start-up needs. If there is none, installs one if it may.
+    pub fn for_serving(config: &Config) -> Result<Self, RuntimeError> {
+        let gpus = config.start_up_gpus();
+        let build = if gpus.is_empty() { Build::Cpu } else { Build::Cuda };
+        if build == Build::Cuda {
+            cuda::devices(&gpus).map_err(RuntimeError::Gpu)?;
+        }
+        let runtime = Self::load(match find(build) {
             Some(library) => library,
-            None if may_install => install()?,
-            None => return Err(RuntimeError::NotInstalled),
-        };
+            None if config.server.offline => return Err(RuntimeError::NotInstalled(build)),
+            None => install(build)?,
+        })?;
+        runtime.check_devices(&gpus).map(|()| runtime)
+    }
+
+    /// What `jitney runtime` prints.
+    pub fn report() -> Result<String, RuntimeError> {
+        let runtime = Self::load(
+            find(Build::Cuda).or(find(Build::Cpu)).ok_or(RuntimeError::NotInstalled(Build::Cpu))?,
+        )?;
+        let pieces = [cuda::devices(&[])].into_iter().chain(cuda::libraries(&runtime));
+        let lines = pieces
+            .map(|it| it.map_or_else(|it| format!("  missing: {it}\n"), |it| format!("  found:   {it}\n")));
+        Ok(format!("{runtime}\n\nTo run on a GPU:\n{}", lines.collect::<String>()))
+    }
+
+    pub(crate) fn check_devices(&self, devices: &[Device]) -> Result<(), RuntimeError> {
+        if devices.iter().all(|&device| device == Device::Cpu) {
+            return Ok(());
+        }
+        let mut pieces = [cuda::devices(devices)].into_iter().chain(cuda::libraries(self));
+        pieces.try_for_each(|piece| piece.map(drop)).map_err(RuntimeError::Gpu)
+    }
+
+    fn load(library: Library) -> Result<Self, RuntimeError> {
         let failed = |problem| RuntimeError::Load { library: library.clone(), problem };
         let builder = ort::init_from(&library.path).map_err(|error| {
             failed(match error {
                 LoadDynamicError::BadVersion { version_str, .. } => {
                     format!("version {version_str} is too old")
                 }
-                LoadDynamicError::Dlopen { error, .. } => {
-                    std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
-                }
+                LoadDynamicError::Dlopen { error, .. } => loader_message(&error),
                 other => other.to_string(),
             })
         })?;
@@ -87,7 +117,21 @@ impl fmt::Display for Runtime {
     }
 }
 
+/// The system's own words, which name the file at fault.
+fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+}
+
 impl Library {
+    fn has_cuda(&self) -> bool {
+        self.path.with_file_name("libonnxruntime_providers_cuda.so").exists()
+    }
+
+    /// What else it takes for a library in the cache to be used in place of this one.
+    fn unless_cached(&self) -> &'static str {
+        if self.found_in == PATH_VARIABLE { ", and unset ORT_DYLIB_PATH" } else { "" }
+    }
+
     fn remedy(&self) -> &'static str {
         match self.found_in {
             PATH_VARIABLE => "unset it to let Jitney install one",
@@ -106,13 +150,15 @@ impl fmt::Display for Library {
 const PYTHON: &str = "the Python environment";
 
 /// Looks in `ORT_DYLIB_PATH`, then the Python environment that holds this program, then the user's cache.
-fn find() -> Option<Library> {
+/// The CUDA build also runs on the CPU.
+fn find(build: Build) -> Option<Library> {
     let named = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()).map(|path| {
         // `ort` would look for a relative path beside the program. A bare name is left to the system's loader.
         let path = fs::canonicalize(&path).unwrap_or_else(|_| path.into());
         Library { path: library_in(&path).unwrap_or(path), found_in: PATH_VARIABLE }
     });
-    named.or_else(in_python_environment).or_else(install::installed)
+    let others = [in_python_environment(), install::installed(Build::Cuda), install::installed(Build::Cpu)];
+    named.or(others.into_iter().flatten().find(|library| build == Build::Cpu || library.has_cuda()))
 }
 
 fn in_python_environment() -> Option<Library> {

@@ -1,4 +1,4 @@
-//! The few calls that ONNX Runtime has and `ort` does not wrap. All of this crate's `unsafe` is here.
+//! The few calls that ONNX Runtime has and `ort` does not wrap.
 
 use std::{
     ffi::{CStr, CString},
@@ -28,8 +28,8 @@ pub(super) fn run(
     let inputs: Vec<_> = inputs.iter().map(|input| input.ptr()).collect();
     let mut outputs = vec![ptr::null_mut(); output_names.len()];
 
-    // SAFETY: ONNX Runtime documents `Run` as safe to call from many threads on one session, and ours run on
-    // the CPU provider only. Each array has the length passed with it, and outlives the call.
+    // SAFETY: ONNX Runtime documents `Run` as safe to call from many threads on one session, and the caller
+    // takes turns on a GPU. Each array has the length passed with it, and outlives the call.
     unsafe {
         Error::result_from_status((api().Run)(
             session.ptr().cast_mut(),

@@ -1,15 +1,17 @@
-//! One ONNX Runtime session, which all of a model's workers run at the same time.
+//! One ONNX Runtime session.
 //!
-//! Sharing it keeps one copy of the weights, in memory and in the processor's caches.
+//! On the CPU, all of a model's workers run it at the same time, which keeps one copy of the weights in memory and in
+//! the processor's caches. On a GPU each worker has its own, and so its own stream.
 
 #[allow(unsafe_code)]
 mod c_api;
 mod values;
 
-use std::{ffi::CString, path::Path};
+use std::{ffi::CString, path::Path, sync::Mutex};
 
 use c_api::Side;
 pub(crate) use c_api::runtime_version;
+use jitney_config::Device;
 use jitney_tensor::{Dim, Signature, Tensor, TensorSpec};
 use ort::{
     ErrorCode, ep,
@@ -20,10 +22,17 @@ use ort::{
     value::{Outlet, ValueType},
 };
 
-use crate::{RunError, error::without_source_paths, runtime::Runtime};
+use crate::{
+    RunError,
+    error::{fault_in, without_source_paths},
+    runtime::Runtime,
+};
 
 pub(crate) struct Session {
     session: ort::session::Session,
+    device: Device,
+    /// Held during a run on a GPU, whose provider is not safe to share.
+    turn: Mutex<()>,
     signature: Signature,
     optional_inputs: Vec<TensorSpec>,
     output_names: Vec<CString>,
@@ -36,9 +45,11 @@ impl Session {
         runtime: &Runtime,
         graph: &[u8],
         weights_folder: &Path,
+        device: Device,
         helpers: usize,
     ) -> Result<Self, String> {
-        let mut builder = builder(runtime, weights_folder, helpers).map_err(|error| error.to_string())?;
+        let mut builder =
+            builder(runtime, weights_folder, device, helpers).map_err(|error| error.to_string())?;
         let session = builder.commit_from_memory(graph).map_err(|error| explain(&error, runtime))?;
 
         let (mut signature, mut optional_inputs) = (Signature::default(), Vec::new());
@@ -64,7 +75,11 @@ impl Session {
             }
         }
         let output_names = signature.outputs.iter().map(c_name).collect();
-        Ok(Self { session, signature, optional_inputs, output_names })
+        Ok(Self { session, device, turn: Mutex::new(()), signature, optional_inputs, output_names })
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.device != Device::Cpu
     }
 
     pub fn signature(&self) -> &Signature {
@@ -84,6 +99,7 @@ impl Session {
     ) -> Result<Vec<Tensor>, RunError> {
         let lent = inputs.map(|(name, input)| Ok((name.as_c_str(), values::lend(input)?)));
         let (names, values): (Vec<_>, Vec<_>) = lent.collect::<ort::Result<_>>()?;
+        let _turn = self.is_on_gpu().then(|| self.turn.lock());
         let outputs = c_api::run(&self.session, &names, &values, &self.output_names, options)?;
         Ok(outputs.into_iter().map(|output| values::keep(output, &values)).collect::<ort::Result<_>>()?)
     }
@@ -93,11 +109,28 @@ pub(crate) fn c_name(spec: &TensorSpec) -> CString {
     CString::new(spec.name.as_str()).expect("the name came from a C string")
 }
 
-fn builder(runtime: &Runtime, weights_folder: &Path, helpers: usize) -> ort::Result<SessionBuilder> {
+/// Loads the device's libraries, as the first session on it would.
+pub(crate) fn try_device(runtime: &Runtime, device: Device) -> ort::Result<()> {
+    builder(runtime, Path::new(""), device, 0).map(drop)
+}
+
+fn builder(
+    runtime: &Runtime,
+    weights_folder: &Path,
+    device: Device,
+    helpers: usize,
+) -> ort::Result<SessionBuilder> {
+    let provider = match device {
+        Device::Cpu => ep::CPU::default().with_arena_allocator(true).build(),
+        // The default search tries every algorithm for every new shape, which takes up to seconds.
+        Device::Cuda(number) => (ep::CUDA::default().with_device_id(number.into()))
+            .with_conv_algorithm_search(ep::cuda::ConvAlgorithmSearch::Heuristic)
+            .build(),
+    };
     Ok(ort::session::Session::builder(&runtime.environment)?
-        // `ort` would let the runtime choose any device.
+        // `ort` would let the runtime choose any device. A provider that is named, as next, comes first.
         .with_auto_device(AutoDevicePolicy::PreferCPU)?
-        .with_execution_providers([ep::CPU::default().with_arena_allocator(true).build().error_on_failure()])?
+        .with_execution_providers([provider.error_on_failure()])?
         .with_intra_threads(1 + helpers)?
         .with_inter_threads(1)?
         .with_config_entry(
@@ -115,6 +148,11 @@ fn explain(error: &ort::Error, runtime: &Runtime) -> String {
     match error.code() {
         ErrorCode::InvalidProtobuf | ErrorCode::NoModel => {
             "it is not an ONNX model, or it is truncated or corrupt; copy or export it again".into()
+        }
+        _ if fault_in(&message).is_some() => {
+            format!(
+                "the device cannot take it; check its free memory and its driver. ONNX Runtime says: {message}"
+            )
         }
         _ if message.to_lowercase().contains("external") => {
             format!(

@@ -33,7 +33,10 @@ pub fn router() -> Router<Arc<App>> {
     let methods = [
         ("ModelInfer", post(infer)),
         ("ModelStreamInfer", post(stream_infer)),
-        ("ServerLive", unary(|app, ServerLiveRequest {}| Ok(ServerLiveResponse { live: app.is_live() }))),
+        (
+            "ServerLive",
+            unary(|app, ServerLiveRequest {}| Ok(ServerLiveResponse { live: app.fatal_fault().is_none() })),
+        ),
         (
             "ServerReady",
             unary(|app, ServerReadyRequest {}| Ok(ServerReadyResponse { ready: app.is_ready() })),

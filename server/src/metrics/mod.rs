@@ -7,7 +7,7 @@ mod removal;
 use std::time::Duration;
 
 use jitney_batcher::{Backlog, BatchReport, Pool, Reason};
-use labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS};
+use labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS, version_label};
 pub use labels::{Outcome, Protocol};
 use prometheus::{
     Counter, CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
@@ -184,8 +184,8 @@ impl Metrics {
         }
     }
 
-    pub fn show_unready(&self, name: &str, version: i64) {
-        self.model_ready.with_label_values(&[name, &version.to_string()]).set(0);
+    pub fn show_unready(&self, name: &str, version: Option<i64>) {
+        self.model_ready.with_label_values(&[name, &version_label(version)]).set(0);
     }
 
     pub fn count_load(&self, name: &str, is_ok: bool) {

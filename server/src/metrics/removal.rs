@@ -5,7 +5,7 @@ use prometheus::core::{MetricVec, MetricVecBuilder};
 
 use super::{
     Metrics,
-    labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS},
+    labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS, version_label},
 };
 
 /// A version that never served has only some of its series.
@@ -14,8 +14,8 @@ fn remove(metric: &MetricVec<impl MetricVecBuilder>, labels: &[&str]) {
 }
 
 impl Metrics {
-    pub fn remove_version(&self, name: &str, version: i64) {
-        let labels @ [name, version] = [name, &version.to_string()];
+    pub fn remove_version(&self, name: &str, version: Option<i64>) {
+        let labels @ [name, version] = [name, &version_label(version)];
         for protocol in PROTOCOLS {
             OUTCOMES.iter().for_each(|outcome| remove(&self.requests, &[name, version, protocol, outcome]));
         }

@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use serde_json::{Value, json};
 
 use super::{Json, Operation, Route, reply};
-use crate::app::App;
+use crate::{app::App, offload::offload};
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -26,10 +26,8 @@ pub fn metrics_at(path: &str) -> Route {
 }
 
 async fn live(State(app): State<Arc<App>>) -> Response {
-    if app.is_live() {
-        return Json(json!({ "live": true })).into_response();
-    }
-    let error = "a pool's workers are all stuck in runs that nobody waits for; restart the server";
+    let Some(fault) = app.fatal_fault() else { return Json(json!({ "live": true })).into_response() };
+    let error = format!("{fault}; restart the server");
     (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "live": false, "error": error }))).into_response()
 }
 
@@ -51,7 +49,6 @@ pub fn readiness(ready: bool, mut body: Value) -> Response {
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {
-    // With many models it takes milliseconds, which the requests on this thread must not wait for.
-    let text = tokio::task::block_in_place(|| app.render_metrics());
+    let text = offload(app.size_of_a_report(), || app.render_metrics());
     reply(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), text)
 }

@@ -9,6 +9,7 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTE
 
 use crate::{
     app::App,
+    offload::offload,
     rest::{Json, Route},
 };
 
@@ -43,5 +44,7 @@ pub fn is_page(path: &str) -> bool {
 }
 
 async fn status(State(app): State<Arc<App>>) -> impl IntoResponse {
-    tokio::task::block_in_place(|| ([(CACHE_CONTROL, "no-store")], Json(report::of(&app))).into_response())
+    offload(app.size_of_a_report(), || {
+        ([(CACHE_CONTROL, "no-store")], Json(report::of(&app))).into_response()
+    })
 }

@@ -4,8 +4,6 @@ use std::{
     convert::Infallible,
     fs,
     os::unix::fs::{PermissionsExt, symlink},
-    path::PathBuf,
-    process::Command,
 };
 
 use bytes::Bytes;
@@ -22,17 +20,15 @@ const NOTHING_INSTALLED: &str = "ORT_DYLIB_PATH= XDG_CACHE_HOME=$PWD/cache";
 #[tokio::test]
 async fn a_missing_or_old_library_is_an_error_and_not_a_hang() {
     let folder = Folder::empty();
-    let source = folder.write(
-        "old.c",
+    folder.compile_library(
+        "old.so",
         r#"static const char *version(void) { return "1.19.2"; }
            static const void *base[] = { 0, version };
            const void *OrtGetApiBase(void) { return base; }"#,
     );
-    let compiled =
-        Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([folder.path("old.so"), source]).status();
-    assert!(compiled.unwrap().success());
 
-    let cases = [("missing.so", "No such file"), ("old.so", "version 1.19.2 is too old"), ("old.c", "old.c")];
+    let cases =
+        [("missing.so", "No such file"), ("old.so", "version 1.19.2 is too old"), ("old.so.c", "old.so.c")];
     for (library, expected) in cases {
         let message = folder.failure(&format!("ORT_DYLIB_PATH={library} serve --demo")).await;
         assert_contains(&message, expected);
@@ -63,9 +59,7 @@ async fn an_install_that_cannot_be_trusted_leaves_nothing_behind() {
 #[tokio::test]
 async fn the_python_environment_that_holds_the_program_supplies_the_runtime() {
     let folder = Folder::empty();
-    let installed =
-        String::from_utf8(folder.jitney("runtime install").output().await.unwrap().stdout).unwrap();
-    let library = PathBuf::from(installed.split_once(" is at ").unwrap().1.rsplit_once(" (").unwrap().0);
+    let library = folder.cpu_runtime().await;
 
     // Beside the binary, so that a hard link can stand in for a copy.
     let environment = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

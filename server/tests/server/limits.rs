@@ -34,13 +34,21 @@ async fn one_models_flood_of_large_bodies_is_refused_unread_and_leaves_room_for_
 #[tokio::test]
 async fn memory_comes_back_after_a_burst() {
     let wide = "input x FP32[N,1]\n input n INT64[2]\n y = Expand(x, n)\n z = ReduceMax(y) axes=[1]\n output z FP32[N,1]";
-    let server = Server::start(&[("m", wide)], "--merge-requests false --captured-inputs n=[1,1]").await;
+    let folder = Folder::with_models(&[("m", wide), ("other", DOUBLE)]);
+    folder.write(
+        "j.toml",
+        "[models.m]\npath = 'm.onnx'\nmerge_requests = false\ncaptured_inputs = { n = [1, 1] }",
+    );
+    let server = folder.start(&format!("serve other.onnx --config j.toml {QUICK}")).await;
     let before = server.process_status("VmRSS");
     let padded = format!(r#"{{"inputs": {{"x": [[1]], "n": [1, 40000000]}}}}{}"#, " ".repeat(30 << 20));
     assert!(
         join_all((0..4).map(|_| server.post(PREDICT, &padded))).await.iter().all(|reply| reply.status == 200)
     );
     assert!(server.process_status("VmHWM") > before + 150_000);
+    // A reload must not take what the burst left for the server's usual size.
+    server.folder.write("new", onnx::compile(DOUBLE));
+    std::fs::rename(server.folder.path("new"), server.folder.path("other.onnx")).unwrap();
     eventually(0, async || server.process_status("VmRSS").saturating_sub(before + 40_000)).await;
 }
 

@@ -49,7 +49,6 @@ async fn what_would_change_answers_fails_its_model_with_a_line_and_a_reason() {
         ("backend: \"python\"", "Jitney runs only ONNX files"),
         ("ensemble_scheduling { step { model_name: \"a\" } }", "no ensembles"),
         ("sequence_batching { oldest { max_candidate_sequences: 4 } }", "keeps no state"),
-        ("instance_group { kind: KIND_GPU }", "it asks for a GPU"),
         ("input { name: \"x\" allow_ragged_batch: true }", "ragged"),
         ("input { name: \"z\" }", "unknown input `z`"),
         ("input { name: \"x\" data_type: TYPE_FP16 }", "its `data_type` here is FP16"),

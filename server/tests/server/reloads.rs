@@ -252,3 +252,15 @@ async fn a_label_keeps_its_version_until_the_next_one_serves() {
     server.wait_for_index("m/4 READY, m/3 READY").await;
     assert_eq!(server.factor("m/labels/stable").await, Ok(3));
 }
+
+#[tokio::test]
+async fn a_broken_config_shows_in_the_metrics_until_it_is_mended() {
+    let server = Folder::with_versions(&[("m", &[1])]).start(&format!("serve repo {QUICK}")).await;
+    server.folder.write("repo/m/config.pbtxt", "nonsense {");
+    server.wait_for_index("m/1 READY, m/ UNAVAILABLE").await;
+    assert!(server.metric("model_loads_total outcome=failed").await >= 1.0);
+    assert_eq!(server.metric("model_ready version=").await, 0.0);
+    server.folder.write("repo/m/config.pbtxt", "");
+    server.wait_for_index("m/1 READY").await;
+    assert!(!server.get("/metrics").await.text().contains(r#"model="m",version="""#));
+}

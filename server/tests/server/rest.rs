@@ -220,7 +220,9 @@ async fn an_oversized_body_is_refused_in_words_that_a_blocked_sender_can_read() 
 
 #[tokio::test]
 async fn every_operation_in_the_openapi_document_works() {
-    let server = Server::start(&[("m", DOUBLE)], "").await;
+    let folder = (Folder::with_models(&[("m", DOUBLE)]).with_text_model("e", text::ENCODER, &[]))
+        .with_text_model("r", text::CROSS_ENCODER, &[]);
+    let server = folder.start("serve m.onnx e/model.onnx r/model.onnx").await;
     let document = server.get("/openapi.json").await.json();
     let paths = document["paths"].as_object().unwrap();
     assert!(paths.contains_key("/v1/models/{model}/versions/{version}:predict"));
@@ -230,6 +232,8 @@ async fn every_operation_in_the_openapi_document_works() {
                 match operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str() {
                     Some("#/components/schemas/InferRequest") => body("FP32", "[1,1]", "[1]"),
                     Some("#/components/schemas/PredictRequest") => r#"{"instances": [[1]]}"#.into(),
+                    Some("#/components/schemas/EmbeddingsRequest") => r#"{"input": "a"}"#.into(),
+                    Some("#/components/schemas/RerankRequest") => r#"{"query": "a", "texts": ["b"]}"#.into(),
                     _ => String::new(),
                 };
             let url = path.replace("{model}", "m").replace("{version}", "1");

@@ -44,6 +44,19 @@ impl Folder {
         path
     }
 
+    /// Makes a shared library of C `source`.
+    pub fn compile_library(&self, name: &str, source: &str) {
+        let files = [self.path(name), self.write(&format!("{name}.c"), source)];
+        let compiled = std::process::Command::new("cc").args(["-shared", "-fPIC", "-o"]).args(files).status();
+        assert!(compiled.unwrap().success());
+    }
+
+    pub async fn cpu_runtime(&self) -> PathBuf {
+        let installed =
+            String::from_utf8(self.jitney("runtime install").output().await.unwrap().stdout).unwrap();
+        installed.split_once(" is at ").unwrap().1.rsplit_once(" (").unwrap().0.into()
+    }
+
     pub fn jitney(&self, arguments: &str) -> Command {
         let binary = std::env::var_os("JITNEY").unwrap_or(env!("CARGO_BIN_EXE_jitney").into());
         self.command(Path::new(&binary), arguments)

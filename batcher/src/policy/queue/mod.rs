@@ -1,5 +1,7 @@
 //! One batch function's waiting tasks: which are admitted, and when a batch leaves.
 
+mod sharing;
+
 use std::{
     hash::Hash,
     time::{Duration, Instant},
@@ -16,12 +18,10 @@ use super::{
     parties::{Parties, Turn},
     passing::Passing,
 };
-use crate::{Error, Reason};
+use crate::Error;
 
 /// Before it refuses a request, a queue looks for callers that have gone, at most this often.
 const DISCARD_INTERVAL: Duration = Duration::from_millis(10);
-/// In seconds. Less work than this is not worth waking another worker for.
-const SMALLEST_SHARE: f64 = 100e-6;
 
 pub(crate) struct BatchQueue<K, T> {
     rules: Rules,
@@ -34,6 +34,8 @@ pub(crate) struct BatchQueue<K, T> {
     /// Without those of parties, which the crowd does not count.
     running_tasks: usize,
     next_serial: u64,
+    /// The largest [`Batch::size`] that the device is thought to have room for.
+    room: usize,
     passing: Passing,
     last_discard: Option<Instant>,
     closed: bool,
@@ -61,6 +63,7 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
             running_batches: 0,
             running_tasks: 0,
             next_serial: 0,
+            room: usize::MAX,
             passing: Passing::default(),
             last_discard: None,
             closed: false,
@@ -195,52 +198,6 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
         }
     }
 
-    /// The automatic timeout. It never waits while there are other lanes to run, or a worker for each latecomer.
-    fn worth_waiting_until(&self, free_workers: usize) -> Option<Instant> {
-        let (waiting, (_, reason)) = (self.waiting_tasks(), self.lanes.first_due()?);
-        let has_more_to_run = self.lanes.len() > 1 || !self.parties.is_empty();
-        if reason != Reason::NoGainFromWaiting || self.closed || has_more_to_run {
-            return None;
-        }
-        let present = waiting + self.running_tasks;
-        if present + free_workers > self.crowd.size() {
-            return None;
-        }
-        (self.crowd.worth_waiting_until(waiting, present, self.forecast.fixed_cost())).filter(|_| {
-            waiting < self.share_of(self.crowd.size(), SMALLEST_SHARE, free_workers).ceil() as usize
-        })
-    }
-
-    /// The most tasks that one worker takes. Without a limit, it takes every caller while the others idle.
-    fn most_tasks(&self, free_workers: usize) -> usize {
-        let settings = &self.rules.settings;
-        if settings.batch_timeout.is_some() || !settings.allowed_batch_sizes.is_empty() {
-            return usize::MAX;
-        }
-        // Those present may be fewer than the crowd. Leaving some to another worker then costs one more run.
-        let present = self.waiting_tasks() + self.parties.resting_tasks() + self.running_tasks;
-        let of_those_present =
-            self.share_of(present, SMALLEST_SHARE.max(self.forecast.fixed_cost()), free_workers);
-        if !self.parties.is_empty() {
-            return of_those_present.ceil() as usize;
-        }
-        let of_the_crowd = self.share_of(self.crowd.size(), SMALLEST_SHARE, free_workers);
-        of_the_crowd.ceil().min(of_those_present.round()) as usize
-    }
-
-    /// Divides `tasks` like those that wait among the workers, giving none fewer seconds than `smallest_share`.
-    fn share_of(&self, tasks: usize, smallest_share: f64, free_workers: usize) -> f64 {
-        let Tally { tasks: waiting, turn, .. } = self.lanes.backlog().total;
-        let one_task = Run {
-            rows: turn.rows as f64 / waiting as f64,
-            length: turn.mean_length(),
-            uses_idle_cores: false,
-        };
-        let work = tasks as f64 * (self.forecast.seconds(one_task) - self.forecast.fixed_cost());
-        let shares = ((work / smallest_share) as usize).clamp(1, free_workers + self.running_batches);
-        (tasks as f64 / shares as f64).max(1.0)
-    }
-
     fn waiting_tasks(&self) -> usize {
         self.lanes.backlog().total.tasks as usize
     }
@@ -263,7 +220,8 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
             let back_of_the_line = self.next_serial;
             self.next_serial += 1;
             let discarded_before = discarded.len();
-            let mut order = Order { rules, now, reason, most_tasks, back_of_the_line, discarded };
+            let mut order =
+                Order { rules, now, reason, most_tasks, room: self.room, back_of_the_line, discarded };
             let cut = self.lanes.change(&key, rules, |lane| {
                 // A lane whose first caller has gone may no longer be first, or due.
                 if lane.discard_front(&mut order) {
@@ -333,6 +291,10 @@ impl<K: Hash + Eq + Clone, T: Task> BatchQueue<K, T> {
             }
             self.follow(&discarded[before..], now);
         }
+    }
+
+    pub(super) fn shrink(&mut self, room: usize) {
+        self.room = self.room.min(room);
     }
 
     /// Refuses new tasks, and makes those that wait due at once.
