@@ -54,6 +54,7 @@ pub struct CostPoint {
 impl CostCurve {
     /// The largest batch size that measuring can choose, with or without
     /// [`large_batches`](crate::QueueBuilder::large_batches).
+    #[doc(hidden)]
     pub fn most_rows(large_batches: bool) -> usize {
         if large_batches { Reach::LARGE } else { Reach::USUAL }.rows
     }

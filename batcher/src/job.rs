@@ -6,7 +6,7 @@ use crate::{
     Error, Request, Tensor,
     layout::Layout,
     policy::{Level, PartyId, Task},
-    ticket::{Ride, Ticket},
+    ticket::{Share, Ticket},
 };
 
 pub(crate) struct Job {
@@ -47,9 +47,9 @@ impl Job {
         self.first_row == Some(0) && !self.is_part
     }
 
-    pub fn finish(mut self, result: Result<Ride, Error>, layout: &Layout) {
-        match result.and_then(|ride| Ok(Ride { outputs: self.request.finish(ride.outputs)?, ..ride })) {
-            Ok(ride) => self.ticket.deliver(self.first_row.unwrap_or(0), self.rows, ride, layout),
+    pub fn finish(mut self, result: Result<Share, Error>, layout: &Layout) {
+        match result.and_then(|share| Ok(Share { outputs: self.request.finish(share.outputs)?, ..share })) {
+            Ok(share) => self.ticket.deliver(self.first_row.unwrap_or(0), self.rows, share, layout),
             Err(error) => self.ticket.fail(error),
         }
         self.is_finished = true;

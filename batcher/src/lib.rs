@@ -55,7 +55,7 @@ pub use cost::{CostCurve, CostPoint};
 pub use error::{BoxError, Error, OutOfMemory, SetupError, TimeLimit};
 pub use function::{BatchFunction, Interrupter};
 pub use handle::{Backlog, Queue, ReplyFuture};
-pub use jitney_tensor::{DataType, Element, Tensor, TensorError};
+pub use jitney_tensor::{DataType, Element, Strings, Tensor, TensorError, UnknownDataType, bf16, f16};
 pub use observer::{BatchReport, Observer, Reason};
 pub use policy::Limits;
 pub use pool::Pool;

@@ -17,7 +17,7 @@ use crate::{
     job::Job,
     layout::Layout,
     policy::{Batch, RetryBudget, Rules, Task},
-    ticket::Ride,
+    ticket::Share,
 };
 
 /// Runs one queue's batches.
@@ -120,7 +120,7 @@ impl Runner {
                     (job.own_length() < batch.length).then(|| job.own_length()),
                 ),
             };
-            job.finish(Ok(Ride { outputs, batch_size: batch.rows, duration, finished }), &self.layout);
+            job.finish(Ok(Share { outputs, batch_size: batch.rows, duration, finished }), &self.layout);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// ```
 /// let mut settings = jitney_batcher::Settings::default();
 /// settings.max_batch_size = Some(64);
-/// assert_eq!(settings.execution_batch_size(), 64);
+/// assert!(settings.validate().is_ok());
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -92,11 +92,13 @@ impl Default for Settings {
 
 impl Settings {
     /// The most rows that a batch runs with, where nothing is measured. See [`Queue::limits`](crate::Queue::limits).
+    #[doc(hidden)]
     pub fn execution_batch_size(&self) -> usize {
         self.given_batch_size().unwrap_or(DEFAULT_BATCH_SIZE)
     }
 
     /// The execution size, if some setting names one.
+    #[doc(hidden)]
     pub fn given_batch_size(&self) -> Option<usize> {
         self.max_execution_batch_size.or(self.allowed_batch_sizes.last().copied()).or(self.max_batch_size)
     }

@@ -34,12 +34,12 @@ struct Progress {
     last_made: Instant,
     rows_to_come: usize,
     /// By first row, in the order that they finished.
-    pieces: Vec<(usize, Ride)>,
+    pieces: Vec<(usize, Share)>,
 }
 
 /// What one run did for a request, or for a piece of it.
 #[derive(Debug)]
-pub(crate) struct Ride {
+pub(crate) struct Share {
     pub outputs: Vec<Tensor>,
     pub batch_size: usize,
     pub duration: Duration,
@@ -105,31 +105,31 @@ impl Ticket {
     }
 
     /// Answers the caller, unless other pieces of the request are still to come.
-    pub fn deliver(&self, first_row: usize, rows: usize, ride: Ride, layout: &Layout) {
+    pub fn deliver(&self, first_row: usize, rows: usize, share: Share, layout: &Layout) {
         let mut state = self.state.lock();
         let State::Open(progress) = &mut *state else { return };
         progress.rows_to_come -= rows;
-        progress.last_made = progress.last_made.max(ride.finished);
+        progress.last_made = progress.last_made.max(share.finished);
         if progress.rows_to_come > 0 {
-            return progress.pieces.push((first_row, ride));
+            return progress.pieces.push((first_row, share));
         }
         let mut pieces = std::mem::take(&mut progress.pieces);
         let whole = if pieces.is_empty() {
-            Ok(ride)
+            Ok(share)
         } else {
-            pieces.push((first_row, ride));
+            pieces.push((first_row, share));
             MutexGuard::unlocked(&mut state, || stitch(pieces, layout))
         };
-        settle(state, whole.map(|ride| self.reply(ride)));
+        settle(state, whole.map(|share| self.reply(share)));
     }
 
-    fn reply(&self, ride: Ride) -> Reply {
-        let elapsed = ride.finished - self.arrived;
+    fn reply(&self, share: Share) -> Reply {
+        let elapsed = share.finished - self.arrived;
         // Pieces that ran side by side can add up to more than the time that passed.
-        let compute_time = ride.duration.min(elapsed);
+        let compute_time = share.duration.min(elapsed);
         Reply {
-            outputs: ride.outputs,
-            batch_size: ride.batch_size,
+            outputs: share.outputs,
+            batch_size: share.batch_size,
             queue_time: elapsed - compute_time,
             compute_time,
         }
@@ -146,28 +146,28 @@ fn settle(mut state: MutexGuard<'_, State>, answer: Result<Reply, Error>) {
     }
 }
 
-/// Joins the rides of a request's pieces, in the order of their rows.
-fn stitch(mut rides: Vec<(usize, Ride)>, layout: &Layout) -> Result<Ride, Error> {
+/// Joins the shares of a request's pieces, in the order of their rows.
+fn stitch(mut shares: Vec<(usize, Share)>, layout: &Layout) -> Result<Share, Error> {
     // Parts that rode in one batch have the same end, and its time counts once.
-    let runs: BTreeSet<_> = rides.iter().map(|(_, ride)| (ride.finished, ride.duration)).collect();
-    rides.sort_unstable_by_key(|(first_row, _)| *first_row);
-    let mut rides = rides.into_iter().map(|(_, ride)| ride);
-    let mut whole = rides.next().expect("a split request has pieces");
-    let rest: Vec<_> = rides.collect();
+    let runs: BTreeSet<_> = shares.iter().map(|(_, share)| (share.finished, share.duration)).collect();
+    shares.sort_unstable_by_key(|(first_row, _)| *first_row);
+    let mut shares = shares.into_iter().map(|(_, share)| share);
+    let mut whole = shares.next().expect("a split request has pieces");
+    let rest: Vec<_> = shares.collect();
     whole.duration = runs.iter().map(|(_, duration)| *duration).sum();
 
-    for ride in &rest {
-        if ride.outputs.len() != whole.outputs.len() {
-            let reason = format!("one has {} outputs and one {}", whole.outputs.len(), ride.outputs.len());
+    for share in &rest {
+        if share.outputs.len() != whole.outputs.len() {
+            let reason = format!("one has {} outputs and one {}", whole.outputs.len(), share.outputs.len());
             return Err(Error::PiecesDiffer { reason });
         }
-        whole.batch_size = whole.batch_size.max(ride.batch_size);
-        whole.finished = whole.finished.max(ride.finished);
+        whole.batch_size = whole.batch_size.max(share.batch_size);
+        whole.finished = whole.finished.max(share.finished);
     }
     for (at, output) in
         whole.outputs.iter_mut().enumerate().filter(|(at, _)| !layout.whole_outputs.contains(at))
     {
-        *output = (output.join(rest.iter().map(|ride| &ride.outputs[at]), 0))
+        *output = (output.join(rest.iter().map(|share| &share.outputs[at]), 0))
             .map_err(|error| Error::PiecesDiffer { reason: error.to_string() })?;
     }
     Ok(whole)

@@ -176,12 +176,24 @@ impl Survey {
 /// What a path holds. It is settled once, so that a folder that is emptied does not change its kind.
 pub(crate) fn place_of(source: &Source, is_named: bool) -> Place {
     let Source::File(path) = source else { return Place::File };
-    let has_models = || subfolders(path).is_ok_and(|all| all.iter().any(|(_, folder)| holds_a_model(folder)));
     match path.is_dir() {
         false => Place::File,
-        true if !is_named && !path.join(triton::FILE_NAME).exists() && has_models() => Place::Repository,
+        true if !is_named && !path.join(triton::FILE_NAME).exists() && holds_models(path) => {
+            Place::Repository
+        }
         true => Place::Versions(Membership::Named),
     }
+}
+
+/// The file, if `path` is a folder as an exporter or the hub leaves it: with one model, and no versions.
+pub(crate) fn lone_model_in(path: PathBuf) -> PathBuf {
+    let file =
+        [path.join(MODEL_FILE), path.join("onnx").join(MODEL_FILE)].into_iter().find(|file| file.is_file());
+    file.filter(|_| !holds_a_model(&path) && !holds_models(&path)).unwrap_or(path)
+}
+
+fn holds_models(folder: &Path) -> bool {
+    subfolders(folder).is_ok_and(|all| all.values().any(|folder| holds_a_model(folder)))
 }
 
 fn holds_a_model(folder: &Path) -> bool {

@@ -136,6 +136,8 @@ settings! {
 
     TEXT_API: "text_api", Text, Kind::Boolean,
         "Serve /v1/embeddings or /rerank for a model that has a tokenizer.json [default: true]";
+    TEXT_OUTPUT: "text_output", Text, Kind::Name,
+        "The output that holds the embedding or the score [default: found by its name and shape]";
     POOLING: "pooling", Text, Kind::Choice(&Pooling::NAMES),
         "How tokens' vectors become one, where the model's files do not say [default: mean]";
     MAX_LENGTH: "max_length", Text, Kind::Number { least: 1, most: 1 << 20 },

@@ -5,6 +5,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use crate::repository::lone_model_in;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
     /// Never canonicalised: behind a symlink, a model may not find its weights file.
@@ -30,7 +32,7 @@ impl Source {
                 .map(Self::Hub)
                 .ok_or_else(|| format!("`{text}` is not a hub model; write hf:owner/repo[@revision][:file]")),
             _ if text.is_empty() => Err("a model's path is empty; give a .onnx file or hf:owner/repo".into()),
-            _ => Ok(Self::File(base.join(text))),
+            _ => Ok(Self::File(lone_model_in(base.join(text)))),
         }
     }
 
@@ -45,6 +47,8 @@ impl Source {
             }
             Self::File(path) => {
                 let stem = path.file_stem().unwrap_or_default();
+                // The hub's repositories keep their model in a folder that says nothing of it.
+                let path = path.parent().filter(|it| it.ends_with("onnx") && stem == "model").unwrap_or(path);
                 let folder = || Some(path.parent()?.join(".").canonicalize().ok()?.file_name()?.to_owned());
                 let folder = || path.parent().and_then(Path::file_name).map(Into::into).or_else(folder);
                 let name = stem.eq_ignore_ascii_case("model").then(folder).flatten();

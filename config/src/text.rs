@@ -3,9 +3,10 @@
 use crate::{layer::Stack, settings::*};
 
 /// What is `None` comes from the model's own files.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TextConfig {
     pub text_api: bool,
+    pub text_output: Option<String>,
     pub pooling: Option<Pooling>,
     pub max_length: Option<usize>,
     pub truncate: bool,
@@ -24,6 +25,7 @@ impl TextConfig {
     pub(crate) fn resolve(stack: &Stack<'_>) -> Self {
         Self {
             text_api: stack.boolean(TEXT_API).unwrap_or(true),
+            text_output: stack.name(TEXT_OUTPUT),
             pooling: stack.choice(POOLING).map(|at| Pooling::ALL[at]),
             max_length: stack.number(MAX_LENGTH),
             truncate: stack.boolean(TRUNCATE).unwrap_or(true),

@@ -1,6 +1,7 @@
 //! Fetches a model from the Hugging Face hub into the cache that its Python library uses.
 
 use std::{
+    cell::Cell,
     env,
     error::Error,
     fs,
@@ -22,7 +23,8 @@ const DEFAULT_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 pub(crate) struct Hub {
     repository: HFRepositorySync<RepoTypeModel>,
     revision: Option<String>,
-    offline: bool,
+    offline: Cell<bool>,
+    has_answered: Cell<bool>,
 }
 
 impl Hub {
@@ -34,7 +36,8 @@ impl Hub {
                 .map_err(|error| explain(&error))?
                 .model(&model.owner, &model.repo),
             revision: model.revision.clone(),
-            offline: offline || env::var("HF_HUB_OFFLINE").is_ok_and(is_set),
+            offline: Cell::new(offline || env::var("HF_HUB_OFFLINE").is_ok_and(is_set)),
+            has_answered: Cell::new(false),
         })
     }
 
@@ -53,7 +56,7 @@ impl Hub {
             return Ok((file.into(), path));
         }
         let files = files.join(" or ");
-        Err(match self.offline {
+        Err(match self.offline.get() {
             true => format!("{files} is not in the cache; start once without `--offline` and HF_HUB_OFFLINE"),
             false => format!(
                 "the hub has no {files} there; check the name, or give the file as hf:owner/repo:path.onnx"
@@ -61,18 +64,27 @@ impl Hub {
         })
     }
 
+    /// As [`fetch`](Self::fetch), for a file that the repository may not have. If the hub is out of reach, the cache
+    /// is taken to be whole. If it fails part of the way through, it is not: a missing file could change answers.
+    pub fn fetch_optional(&self, file: &str) -> Result<Option<PathBuf>, String> {
+        self.fetch(file).or_else(|problem| {
+            if self.has_answered.get() || self.offline.replace(true) {
+                return Err(problem);
+            }
+            tracing::warn!("using only the files in the cache: {problem}");
+            self.fetch(file)
+        })
+    }
+
     /// The file's path in the cache, or `None` if the repository does not have it.
-    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>, String> {
-        let download = |from_cache| {
-            let download =
-                self.repository.download_file().filename(file).maybe_revision(self.revision.clone());
-            download.local_files_only(from_cache).progress(Bar::new(file)).send()
-        };
-        match download(self.offline) {
+    fn fetch(&self, file: &str) -> Result<Option<PathBuf>, String> {
+        let download = self.repository.download_file().filename(file).maybe_revision(self.revision.clone());
+        match download.local_files_only(self.offline.get()).progress(Bar::new(file)).send() {
             Ok(path) => Ok(Some(path)),
-            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
-            // The hub may be out of reach, and the cache remembers which files it did not have.
-            Err(_) if matches!(download(true), Err(HFError::EntryNotFound { .. })) => Ok(None),
+            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => {
+                self.has_answered.set(true);
+                Ok(None)
+            }
             Err(error) => Err(explain(&error)),
         }
     }
@@ -105,16 +117,17 @@ impl Bar {
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
         let ProgressEvent::Download(event) = event else { return };
-        match event {
-            DownloadEvent::Start { total_bytes, .. } => {
-                tracing::info!("fetching {} ({})", self.0.message(), indicatif::HumanBytes(*total_bytes));
-                self.0.set_length(*total_bytes);
-            }
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.0.set_position(file.bytes_completed))
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => self.0.set_position(*bytes_completed),
-            DownloadEvent::Complete => self.0.finish_and_clear(),
+        let done = match event {
+            DownloadEvent::Start { total_bytes, .. } => return self.0.set_length(*total_bytes),
+            DownloadEvent::Progress { files } => files.iter().map(|file| file.bytes_completed).sum(),
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => *bytes_completed,
+            DownloadEvent::Complete => return self.0.finish_and_clear(),
+        };
+        // A file that is in the cache goes from nothing to all at once.
+        let all = self.0.length().unwrap_or(0);
+        if self.0.position() == 0 && (1..all).contains(&done) {
+            tracing::info!("fetching {} ({})", self.0.message(), indicatif::HumanBytes(all));
         }
+        self.0.set_position(done);
     }
 }

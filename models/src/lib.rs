@@ -26,6 +26,6 @@ pub use catalog::{Catalog, Observers, Occasion, State, Status};
 pub use error::{Fault, LoadError, RunError};
 pub use model::Model;
 pub use placement::Placement;
-pub use text::{Part, Sourced, Task, TextJob, TextModel, TextOptions};
+pub use text::{Chooser, Chosen, Part, Skill, TextJob, TextModel, TextOptions};
 pub use verdict::{Decision, Verdict};
 pub use worker::gpu_fault;

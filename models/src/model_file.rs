@@ -87,7 +87,7 @@ impl ModelFile {
             Home::Hub(hub, model) => {
                 let places = places_of(Path::new(model), name);
                 places
-                    .map(|place| hub.fetch(&place.to_string_lossy()))
+                    .map(|place| hub.fetch_optional(&place.to_string_lossy()))
                     .find_map(Result::transpose)
                     .transpose()?
             }
@@ -122,7 +122,7 @@ pub(crate) fn weights_of(model: &Path) -> Vec<PathBuf> {
 }
 
 pub(crate) fn companion_of(model: &Path, name: &str) -> Option<PathBuf> {
-    places_of(model, name).find(|path| path.exists())
+    places_of(&std::path::absolute(model).ok()?, name).find(|path| path.exists())
 }
 
 /// Beside the model, and then above it if it is in an `onnx` folder, as the hub's repositories have it.

@@ -1,8 +1,37 @@
 //! gRPC's length-prefixed messages, from chunks that may break anywhere.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
 
+use crate::error::{self, invalid};
+
+/// A byte that says whether the message is compressed, and four for its length.
 pub const PREFIX: usize = 5;
+
+/// Writes one message, uncompressed.
+pub fn plain_frame(message: &impl Message) -> error::Result<Vec<u8>> {
+    frame(message, None::<fn(&[u8]) -> _>)
+}
+
+/// Writes one message. `compress` is given if the receiver takes that.
+pub fn frame(
+    message: &impl Message,
+    compress: Option<impl FnOnce(&[u8]) -> Vec<u8>>,
+) -> error::Result<Vec<u8>> {
+    let compressed = compress.map(|compress| compress(&message.encode_to_vec()));
+    let length = compressed.as_ref().map_or_else(|| message.encoded_len(), Vec::len);
+    let too_long = |_| invalid("the message would be over gRPC's 4 GiB; send fewer rows");
+    let prefixed_length = u32::try_from(length).map_err(too_long)?;
+
+    let mut framed = Vec::with_capacity(PREFIX + length);
+    framed.put_u8(compressed.is_some().into());
+    framed.put_u32(prefixed_length);
+    match compressed {
+        Some(compressed) => framed.extend(compressed),
+        None => message.encode(&mut framed).expect("a vector has room for any message"),
+    }
+    Ok(framed)
+}
 
 #[derive(Debug, Default)]
 pub struct Frames {

@@ -144,7 +144,7 @@ impl App {
     }
 
     /// Loads or unloads a model. `parameters` are the names of those that the call has.
-    pub async fn select<'a>(
+    pub async fn load_or_unload<'a>(
         &self,
         name: &str,
         is_wanted: bool,
@@ -163,7 +163,9 @@ impl App {
         }
         let busy = || Failure::new(Cause::Unavailable, "too many loads are waiting; retry with backoff");
         let (done, result) = oneshot::channel();
-        self.commands.try_send(Command::Select { name: name.into(), is_wanted, done }).map_err(|_| busy())?;
+        self.commands
+            .try_send(Command::LoadOrUnload { name: name.into(), is_wanted, done })
+            .map_err(|_| busy())?;
         result.await.map_err(|_| Failure::draining())?
     }
 
@@ -173,7 +175,7 @@ impl App {
     }
 
     /// Roughly, the bytes that the metrics or the status take.
-    pub fn size_of_a_report(&self) -> usize {
+    pub fn likely_report_bytes(&self) -> usize {
         self.registry().statuses.len() * (12 << 10)
     }
 

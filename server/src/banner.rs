@@ -58,7 +58,8 @@ fn problems(catalog: &Catalog) -> impl Iterator<Item = String> {
 
 /// Names from a model's file must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    let changes_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| (c.is_control() && c != '\n') || changes_direction(c), "\u{fffd}")
 }
 
 fn curl(curl: &str, scheme: &str, mut address: SocketAddr, model: &Model) -> String {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jitney_batcher::PaddingPolicy;
 use jitney_config::{Constants, Device};
-use jitney_models::{Model, Sourced};
+use jitney_models::{Chooser, Chosen, Model};
 use toml::Value;
 
 const DEFAULT: &str = "default";
@@ -69,19 +69,20 @@ pub fn of_queue(model: &Model) -> Vec<InForce> {
         ("sample_inputs", samples.map(|path| path.display().to_string().into()), DEFAULT),
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
+        ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
         ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),
     ];
     with_origins(model, batching).into_iter().chain(of_text(model)).collect()
 }
 
 fn of_text(model: &Model) -> Vec<InForce> {
-    fn sourced<T>(model: &Model, name: &'static str, it: Sourced<T>, value: Value) -> InForce {
-        let given = model.config().origins.of(name).filter(|_| it.is_setting()).map(ToString::to_string);
-        InForce {
-            name,
-            value,
-            origin: given.unwrap_or(if it.is_default() { DEFAULT } else { it.source }.into()),
-        }
+    fn sourced<T>(model: &Model, name: &'static str, it: Chosen<T>, value: Value) -> InForce {
+        let origin = match (it.by, model.config().origins.of(name)) {
+            (Chooser::Setting, Some(origin)) => origin.to_string(),
+            (Chooser::Model(part), _) => part.into(),
+            _ => DEFAULT.into(),
+        };
+        InForce { name, value, origin }
     }
     let Ok(text) = model.text() else { return Vec::new() };
     let pooling = text.pooling().map(|it| sourced(model, "pooling", it, it.value.name().into()));

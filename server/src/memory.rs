@@ -45,7 +45,7 @@ impl Memory {
                 .cgroup_limits()
                 .map_or(DEFAULT_BUDGET, |it| DEFAULT_BUDGET.min(it.total_memory as usize / 4))
         });
-        let largest = budget / (TIMES_WHAT_IS_FREE + 1) * TIMES_WHAT_IS_FREE / 2;
+        let largest = ceiling(budget) / 2;
         if limits.max_request_size > largest {
             tracing::warn!("a `memory_budget` of {budget} bytes lowers `max_request_size` to {largest}");
             limits.max_request_size = largest;
@@ -60,6 +60,11 @@ impl Memory {
     pub fn account(self: &Arc<Self>) -> Arc<Account> {
         Arc::new(Account { memory: self.clone(), used: AtomicUsize::new(0) })
     }
+}
+
+/// The most that one account can hold.
+fn ceiling(budget: usize) -> usize {
+    budget / (TIMES_WHAT_IS_FREE + 1) * TIMES_WHAT_IS_FREE
 }
 
 impl Account {
@@ -77,7 +82,13 @@ impl Lease {
         if used.load(Relaxed) <= TIMES_WHAT_IS_FREE * budget.saturating_sub(memory.used()) {
             return Ok(());
         }
-        self.set(self.bytes - more);
+        let wanted = self.bytes;
+        self.set(wanted - more);
+        if wanted > ceiling(budget) {
+            let problem =
+                format!("the request needs more than its share of the `memory_budget` of {budget} bytes");
+            return Err(Failure::new(Cause::TooLarge, format!("{problem}; send less at a time or raise it")));
+        }
         let message = format!(
             "other requests fill the `memory_budget` of {budget} bytes; retry with backoff or raise it"
         );

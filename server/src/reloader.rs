@@ -27,7 +27,7 @@ const TIDY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub enum Command {
     Reread,
-    Select { name: String, is_wanted: bool, done: oneshot::Sender<Result<(), Failure>> },
+    LoadOrUnload { name: String, is_wanted: bool, done: oneshot::Sender<Result<(), Failure>> },
 }
 
 pub struct Reloader {
@@ -80,8 +80,8 @@ impl Reloader {
                     self.error = None;
                     self.attempt(|this| this.reread(Occasion::Signal));
                 }
-                Ok(Command::Select { name, is_wanted, done }) => {
-                    drop(done.send(self.select(&name, is_wanted)))
+                Ok(Command::LoadOrUnload { name, is_wanted, done }) => {
+                    drop(done.send(self.load_or_unload(&name, is_wanted)))
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -138,7 +138,7 @@ impl Reloader {
     }
 
     /// A name is only compared with those that a repository lists, so it never becomes a path.
-    fn select(&mut self, name: &str, is_wanted: bool) -> Result<(), Failure> {
+    fn load_or_unload(&mut self, name: &str, is_wanted: bool) -> Result<(), Failure> {
         let config = self.setup.survey().map_err(|error| Failure::new(Cause::Internal, error.to_string()))?;
         let is_known = config.repository_models().any(|it| it == name);
         if !is_known && (is_wanted || !self.catalog.has_from_a_repository(name)) {

@@ -1,17 +1,18 @@
 //! The way of a request for embeddings or ranks: tokenise off the async threads, then join the model's queue.
 //!
 //! # Invariants
-//! - No more texts are tokenised at once than there are cores, and requests take turns a few milliseconds at a time.
+//! - Tokenising takes at most two threads for each core. Large requests take turns on half of them, so that small
+//!   ones never wait behind those.
 //! - Nothing is queued until every text has passed, so a request is admitted whole or refused whole.
 
-use std::{num::NonZeroUsize, sync::Arc, thread};
+use std::{num::NonZeroUsize, sync::Arc, thread, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jitney_config::Source;
-use jitney_models::{Model, Part, Task, TextJob, TextOptions};
+use jitney_models::{Model, Part, Skill, TextJob, TextOptions};
 use jitney_protocol::text::Input;
 use jitney_tensor::Tensor;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
     failure::{Cause, Failure},
@@ -23,9 +24,12 @@ use crate::{
 /// A turn at the tokenizer ends at either of these.
 const BYTES_PER_TURN: usize = 8 << 10;
 const TEXTS_PER_TURN: usize = 32;
+/// One value of a reply, as a float and then as text.
+const REPLY_BYTES_PER_VALUE: usize = 20;
 
 pub struct Tokenizers {
-    turns: Arc<Semaphore>,
+    for_small: Arc<Semaphore>,
+    for_large: Arc<Semaphore>,
     cores: usize,
 }
 
@@ -51,16 +55,25 @@ pub struct Answer {
 impl Tokenizers {
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { turns: Arc::new(Semaphore::new(cores)), cores }
+        Self { for_small: Semaphore::new(cores).into(), for_large: Semaphore::new(cores).into(), cores }
     }
 
     pub async fn run(&self, served: &Served, texts: Texts, lease: &mut Lease) -> Result<Answer, Failure> {
         let Texts { purpose, inputs, options } = texts;
-        purpose.check(served)?;
+        let width = purpose.check(served)?.min(options.dimensions.unwrap_or(usize::MAX));
         served.check_room()?;
         let (model, count) = (served.model.clone(), inputs.len());
+        lease.grow(count * width * REPLY_BYTES_PER_VALUE)?;
+
+        let bytes =
+            inputs.iter().map(Input::size).sum::<usize>() + options.query.as_ref().map_or(0, String::len);
+        let is_small = bytes <= BYTES_PER_TURN && count <= TEXTS_PER_TURN;
+        let line = Line {
+            threads: if is_small { &self.for_small } else { &self.for_large },
+            patience: model.settings().request_timeout.unwrap_or(Duration::MAX),
+        };
         let job = Arc::new(match options.query {
-            Some(_) => self.turn(|| TextJob::new(model, options)).await?,
+            Some(_) => line.turn(|| TextJob::new(model, options)).await?,
             None => TextJob::new(model, options).map_err(|problem| Failure::new(Cause::Invalid, problem))?,
         });
 
@@ -69,7 +82,7 @@ impl Tokenizers {
             let prepare = move |(index, input)| {
                 job.prepare(&input).map_err(|problem| format!("`{}[{index}]`: {problem}", purpose.key()))
             };
-            self.turn(|| turn.into_iter().map(prepare).collect::<Result<Vec<_>, _>>())
+            line.turn(|| turn.into_iter().map(prepare).collect::<Result<Vec<_>, _>>())
         });
         let (mut turns, mut parts) = (turns.buffered(self.cores), Vec::<Part>::with_capacity(count));
         while let Some(prepared) = turns.try_next().await? {
@@ -82,16 +95,31 @@ impl Tokenizers {
             job.submit(parts).await.map_err(|error| Failure::from_batcher(error, &served.model))?;
         Ok(Answer { ride: Ride::of(&reply, count), rows: reply.outputs.remove(0), tokens })
     }
+}
 
+/// Where one request waits for the tokenizer.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    threads: &'a Arc<Semaphore>,
+    patience: Duration,
+}
+
+impl Line<'_> {
     async fn turn<T: Send + 'static>(
-        &self,
+        self,
         work: impl FnOnce() -> Result<T, String> + Send + 'static,
     ) -> Result<T, Failure> {
-        let turn = self.turns.clone().acquire_owned().await;
-        let result = tokio::task::spawn_blocking(move || (work(), turn).0).await;
-        let result =
-            result.map_err(|_| Failure::new(Cause::Internal, "the tokenizer panicked; see the log"))?;
-        result.map_err(|problem| Failure::new(Cause::Invalid, problem))
+        let late =
+            "`request_timeout` ran out before the texts were tokenised; allow more time or send less traffic";
+        let thread = timeout(self.patience, self.threads.clone().acquire_owned()).await;
+        let thread = thread.map_err(|_| Failure::new(Cause::Expired, late))?;
+        let result = tokio::task::spawn_blocking(move || {
+            // The work goes on if its caller hangs up, so it holds the permit.
+            let _thread = thread;
+            work()
+        });
+        let panicked = |_| Failure::new(Cause::Internal, "the tokenizer panicked; see the log");
+        result.await.map_err(panicked)?.map_err(|problem| Failure::new(Cause::Invalid, problem))
     }
 }
 
@@ -114,7 +142,7 @@ fn into_turns(inputs: Vec<Input>, job: &TextJob) -> Vec<Vec<(usize, Input)>> {
 
 impl Purpose {
     pub fn of(model: &Model) -> Option<Self> {
-        model.text().ok().map(|text| if text.task() == Task::Rerank { Self::Rerank } else { Self::Embed })
+        model.text().ok().map(|text| if text.skill() == Skill::Rerank { Self::Rerank } else { Self::Embed })
     }
 
     pub fn path(self) -> &'static str {
@@ -160,12 +188,13 @@ impl Purpose {
         }
     }
 
-    fn check(self, served: &Served) -> Result<(), Failure> {
+    /// How many values the model gives for a text, if it suits the purpose.
+    fn check(self, served: &Served) -> Result<usize, Failure> {
         let invalid = |problem| Failure::new(Cause::Invalid, problem);
-        served.model.text().map_err(invalid)?;
+        let skill = served.model.text().map_err(invalid)?.skill();
         match Self::of(&served.model).filter(|&own| own != self) {
             Some(own) => Err(invalid(format!("model `{}` serves {}", served.model.name(), own.path()))),
-            None => Ok(()),
+            None => Ok(skill.width()),
         }
     }
 }

@@ -6,13 +6,17 @@ use bytemuck::{CheckedBitPattern, NoUninit};
 use half::{bf16, f16};
 
 /// A Rust type that a tensor can hold. Strings have no fixed size, so they have their own methods.
-pub trait Element: NoUninit + CheckedBitPattern + fmt::Debug + Send + Sync {
+pub trait Element: sealed::Sealed + NoUninit + CheckedBitPattern + fmt::Debug + Send + Sync {
     const DATATYPE: DataType;
+}
+
+mod sealed {
+    pub trait Sealed {}
 }
 
 macro_rules! datatypes {
     ($($variant:ident: $element:ty = $name:literal,)*) => {
-        /// The type of a tensor's elements.
+        /// The type of a tensor's elements. These are all that the Open Inference Protocol has.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
         pub enum DataType {
             $($variant,)*
@@ -40,6 +44,7 @@ macro_rules! datatypes {
             }
         }
 
+        $(impl sealed::Sealed for $element {})*
         $(impl Element for $element {
             const DATATYPE: DataType = DataType::$variant;
         })*

@@ -20,7 +20,7 @@ pub(super) struct Tally {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Backlog {
+pub(super) struct Tallies {
     pub total: Tally,
     levels: [Tally; LEAST_URGENT as usize + 1],
 }
@@ -65,7 +65,7 @@ impl Tally {
     }
 }
 
-impl Backlog {
+impl Tallies {
     pub fn add(&mut self, level: Level, tally: Tally) {
         self.total = self.total.plus(tally);
         self.levels[level as usize] = self.levels[level as usize].plus(tally);

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Batch, Level, PROMOTED, Rules, Task,
-    backlog::{Backlog, Tally},
+    backlog::{Tallies, Tally},
     lengths::{self, Size},
 };
 use crate::{PaddingPolicy, Reason};
@@ -19,7 +19,7 @@ pub(super) struct Lane<T> {
     /// By rank.
     waiting: VecDeque<Waiting<T>>,
     rows: usize,
-    backlog: Backlog,
+    backlog: Tallies,
     has_mixed_lengths: bool,
 }
 
@@ -54,14 +54,14 @@ pub(super) struct Order<'a, T> {
 
 impl<T: Task> Lane<T> {
     pub fn new() -> Self {
-        Self { waiting: VecDeque::new(), rows: 0, backlog: Backlog::default(), has_mixed_lengths: false }
+        Self { waiting: VecDeque::new(), rows: 0, backlog: Tallies::default(), has_mixed_lengths: false }
     }
 
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    pub fn backlog(&self) -> &Backlog {
+    pub fn backlog(&self) -> &Tallies {
         &self.backlog
     }
 

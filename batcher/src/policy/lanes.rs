@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Level, Rules, Task,
-    backlog::{Backlog, Tally},
+    backlog::{Tallies, Tally},
     lane::{Lane, Rank, Waiting},
 };
 use crate::Reason;
@@ -21,7 +21,7 @@ pub(super) struct Lanes<K, T> {
     /// By when they time out.
     filling: BTreeMap<(Instant, Rank), K>,
     rows: usize,
-    backlog: Backlog,
+    backlog: Tallies,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl<K: Hash + Eq + Clone, T: Task> Lanes<K, T> {
         self.rows
     }
 
-    pub fn backlog(&self) -> &Backlog {
+    pub fn backlog(&self) -> &Tallies {
         &self.backlog
     }
 

@@ -1,4 +1,4 @@
-//! Requests that come as many tasks, such as a list of texts of different lengths.
+//! A party is the tasks of one request that came in parts, such as a list of texts of different lengths.
 //!
 //! A party's tasks are admitted together, but only one batch of them is in line at a time. When those have left, the
 //! next go to the back. So others wait for one batch of a party however large it is, as they do for a split request.

@@ -9,6 +9,8 @@ use crate::CostCurve;
 pub(crate) const LENGTHS: [usize; 12] = [8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512];
 /// The share of the larger shape's time that the smaller may take.
 const CLEARLY_QUICKER: f64 = 0.8;
+/// The curve is measured on few runs and may be too flat, so it is never trusted to leave a wider gap.
+const WIDEST_STEP: usize = 4;
 
 /// Up to `most` rows of this `length`. There is always 1, so that a lone caller pays for no padding.
 pub(super) fn batch_sizes(curve: &CostCurve, most: usize, length: usize) -> Vec<usize> {
@@ -38,7 +40,7 @@ fn thin(
 ) -> Vec<usize> {
     let mut kept = vec![largest];
     for candidate in smaller {
-        if share(candidate, kept[0]) <= CLEARLY_QUICKER {
+        if share(candidate, kept[0]) <= CLEARLY_QUICKER || WIDEST_STEP * candidate <= kept[0] {
             kept.insert(0, candidate);
         }
     }
@@ -54,7 +56,7 @@ mod tests {
         let cases: [(&str, _, _, &[usize]); 4] = [
             ("rows are all the cost", CostCurve::new(0.0, 1e-3, 0.0), 24, &[1, 2, 4, 8, 16, 24]),
             ("small batches cost alike", CostCurve::new(2e-3, 1e-4, 0.0), 128, &[1, 2, 8, 16, 32, 64, 128]),
-            ("rows are free", CostCurve::new(2e-3, 1e-9, 0.0), 256, &[1, 256]),
+            ("rows are free", CostCurve::new(2e-3, 1e-9, 0.0), 256, &[1, 4, 16, 64, 256]),
             ("no batching", CostCurve::new(2e-3, 1e-4, 0.0), 1, &[1]),
         ];
         for (name, curve, most, expected) in cases {
@@ -72,7 +74,7 @@ mod tests {
                 512,
                 &[8, 32, 64, 128, 192, 256, 384, 512],
             ),
-            ("length is free", CostCurve::new(2e-3, 1e-4, 0.0), 384, &[384]),
+            ("length is free", CostCurve::new(2e-3, 1e-4, 0.0), 384, &[24, 96, 384]),
         ];
         for (name, curve, longest, expected) in cases {
             assert_eq!(lengths(&curve, longest, |length| (16_384 / length).min(32)), expected, "{name}");

@@ -4,9 +4,10 @@
 
 use std::task::{Context, Waker};
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use h2::client::SendRequest;
 use http::{HeaderMap, Request, StatusCode, header};
+use jitney_protocol::grpc_frames::{self, PREFIX};
 use percent_encoding::percent_decode;
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,8 +15,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Endpoint, Reply, check_reply_size};
 use crate::failure::{Cause, Failure, GrpcCode};
 
-/// A byte that says whether the message is compressed, and four for its length.
-const PREFIX: usize = 5;
 /// Wide enough that flow control does not pace an ordinary reply.
 const WINDOW: u32 = 16 << 20;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
@@ -31,12 +30,7 @@ pub fn head(endpoint: &Endpoint, method: &str, custom: &HeaderMap) -> Request<()
 }
 
 pub fn frame(message: &impl prost::Message) -> Bytes {
-    let length = message.encoded_len();
-    let mut frame = Vec::with_capacity(PREFIX + length);
-    frame.put_u8(0);
-    frame.put_u32(length as u32);
-    message.encode(&mut frame).expect("a vector grows as needed");
-    frame.into()
+    grpc_frames::plain_frame(message).expect("a request is far smaller than 4 GiB").into()
 }
 
 pub struct Connection {

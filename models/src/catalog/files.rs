@@ -58,9 +58,9 @@ impl Watcher {
         if stamp != self.listed_at && (is_urgent || is_stable) {
             (self.weights, self.listed_at) = (model_file::weights_of(model), stamp);
         }
-        // The first is the tokenizer, and without it the others mean nothing.
+        // Without a tokenizer, the others mean nothing.
         let companion = |name| model_file::companion_of(model, name).and_then(|path| Stamp::of(&path));
-        let takes_text = companion(text::FILES[0]).is_some();
+        let takes_text = companion(text::TOKENIZER).is_some();
         let companions = text::FILES.map(|name| takes_text.then(|| companion(name)).flatten());
         Files(
             [stamp]

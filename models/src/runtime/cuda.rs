@@ -34,7 +34,7 @@ pub(super) fn devices(wanted: &[Device]) -> Piece {
 }
 
 pub(super) fn libraries(runtime: &Runtime) -> [Piece; 2] {
-    let cudnn = open(CUDNN).map_err(|problem| format!("cuDNN 9 is missing ({problem}); {LIBRARY_PATH}"));
+    let cudnn = open(CUDNN).map_err(|problem| format!("cuDNN 9 does not load ({problem}); {LIBRARY_PATH}"));
     [provider(runtime), cudnn.map(|_| "cuDNN 9 loads".into())]
 }
 
@@ -51,7 +51,7 @@ fn provider(runtime: &Runtime) -> Piece {
             let message = without_source_paths(error.message());
             let cause = message.rsplit("with error: ").next().unwrap_or_default();
             Err(format!(
-                "a library that ONNX Runtime's CUDA provider needs is missing ({cause}); {LIBRARY_PATH}"
+                "a library that ONNX Runtime's CUDA provider needs does not load ({cause}); {LIBRARY_PATH}"
             ))
         }
     }
@@ -68,7 +68,7 @@ fn open(name: &str) -> Result<std::mem::ManuallyDrop<Library>, String> {
 fn device_names() -> Result<Vec<String>, String> {
     let missing = |problem| {
         format!(
-            "the NVIDIA driver is missing ({problem}); install it, or give the container access to the GPU"
+            "the NVIDIA driver does not load ({problem}); install it, or give the container access to the GPU"
         )
     };
     let driver = open(DRIVER).map_err(missing)?;

@@ -29,13 +29,15 @@ impl Feed {
             "position_ids" => Some(Role::Positions),
             _ => None,
         };
-        let unsuited = |reason: String| Obstacle::Unsuited(reason);
         let ids = signature.inputs.iter().find(|spec| role(spec) == Some(Role::Ids));
-        let ids =
-            ids.ok_or_else(|| unsuited("it has no input `input_ids` for a tokenizer to fill".into()))?;
+        let ids = ids.ok_or_else(|| {
+            Obstacle::Unsuited("it has no input `input_ids` for a tokenizer to fill".into())
+        })?;
         let input = |spec: &TensorSpec| match role(spec) {
             Some(role) => Ok((role, spec.datatype)),
-            None => Err(unsuited(format!("no tokenizer gives its input {spec}; see `captured_inputs`"))),
+            None => {
+                Err(Obstacle::Unsuited(format!("no tokenizer gives its input {spec}; see `captured_inputs`")))
+            }
         };
         Ok(Self {
             inputs: signature.inputs.iter().map(input).collect::<Result<_, _>>()?,

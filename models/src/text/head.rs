@@ -6,31 +6,44 @@ use jitney_batcher::BoxError;
 use jitney_config::{Pooling, TextConfig};
 use jitney_tensor::{Tensor, numbers::to_f64};
 
-use super::{Obstacle, Sourced, recipe::Recipe};
+use super::{Chooser, Chosen, Obstacle, recipe::Recipe};
 use crate::function::Function;
 
-/// Best first. BERT's `pooler_output` is not among them: it was trained for another task.
-const PREFERRED_OUTPUTS: [&str; 6] = [
+/// In falling order of trust. Any other name comes after these.
+const KNOWN_OUTPUTS: [&str; 10] = [
     "sentence_embedding",
     "sentence_embeddings",
     "text_embeds",
+    "dense_vecs",
+    "embeddings",
+    "embedding",
     "logits",
     "token_embeddings",
     "last_hidden_state",
+    "sequence_output",
 ];
+/// BERT's was trained for another skill.
+const NOT_AN_EMBEDDING: &str = "pooler_output";
 /// As PyTorch's `normalize` has it.
 const SMALLEST_NORM: f32 = 1e-12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Task {
+pub enum Skill {
     Embed { width: usize },
     Rerank,
 }
 
+impl Skill {
+    /// The values that it gives for a text.
+    pub fn width(self) -> usize {
+        if let Self::Embed { width } = self { width } else { 1 }
+    }
+}
+
 pub(super) struct Head {
     pub name: String,
-    pub task: Task,
-    pub pooling: Option<Sourced<Pooling>>,
+    pub skill: Skill,
+    pub pooling: Option<Chosen<Pooling>>,
     output: usize,
 }
 
@@ -44,31 +57,43 @@ impl Head {
         config: &TextConfig,
     ) -> Result<Self, Obstacle> {
         let specs = &function.signature().outputs;
-        let rank = |at: &usize| PREFERRED_OUTPUTS.iter().position(|name| *name == specs[*at].name);
-        let floats = (0..outputs.len()).filter(|&at| outputs[at].datatype().is_float());
-        let output = floats.min_by_key(|at| rank(at).unwrap_or(usize::MAX));
-        let output = output.ok_or_else(|| Obstacle::Unsuited("it has no output of floats".into()))?;
-
-        let name = specs[output].name.clone();
-        let (task, pooling) = match (outputs[output].shape(), name.contains("logits")) {
-            ([1] | [1, 1], _) => (Task::Rerank, None),
-            (&[1, width @ (2..)], false) => (Task::Embed { width }, None),
-            (&[1, tokens, width @ (1..)], false) if tokens == length => {
-                let otherwise = config.pooling.map_or(Sourced::default(Pooling::Mean), Sourced::setting);
-                (Task::Embed { width }, Some(recipe.pooling()?.unwrap_or(otherwise)))
-            }
-            _ => {
-                let spec = &specs[output];
-                return Err(Obstacle::Unsuited(format!(
-                    "its output {spec} is neither an embedding nor one score"
-                )));
+        let is_named = |at: usize| config.text_output.as_ref().map(|name| *name == specs[at].name);
+        // Each skill comes with whether the output has a vector for each token.
+        let skill_of = |at: usize| {
+            let name = &specs[at].name;
+            let is_suspect =
+                name.contains("logits") || name == NOT_AN_EMBEDDING || recipe.is_of_a_classifier();
+            let may_embed = is_named(at).unwrap_or(!is_suspect);
+            match *outputs[at].shape() {
+                _ if !outputs[at].datatype().is_float() || is_named(at) == Some(false) => None,
+                [1] | [1, 1] => Some((Skill::Rerank, false)),
+                [1, width @ (2..)] if may_embed => Some((Skill::Embed { width }, false)),
+                [1, tokens, width @ (1..)] if may_embed && tokens == length => {
+                    Some((Skill::Embed { width }, true))
+                }
+                _ => None,
             }
         };
+        let usable = (0..outputs.len()).filter_map(|at| Some((at, skill_of(at)?)));
+        let rank =
+            |at: usize| KNOWN_OUTPUTS.iter().position(|name| *name == specs[at].name).unwrap_or(usize::MAX);
+        let Some((output, (skill, is_per_token))) = usable.min_by_key(|&(at, _)| rank(at)) else {
+            let all = specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            return Err(match &config.text_output {
+                Some(name) => Obstacle::Broken(format!(
+                    "`text_output` is `{name}`, which is no embedding or score among its outputs: {all}"
+                )),
+                None => Obstacle::Unsuited(format!(
+                    "none of its outputs looks like an embedding or one score ({all}); `text_output` can name one"
+                )),
+            });
+        };
+        let pooling = is_per_token.then(|| recipe.pooling(config.pooling)).transpose()?;
         if let Some(given) = config.pooling.filter(|&given| pooling.is_none_or(|it| it.value != given)) {
-            let instead = pooling.map_or("output", |it| it.source);
+            let instead = pooling.map_or(Chooser::Model("output"), |it| it.by);
             tracing::warn!("`pooling` is {}, but a model's own {instead} comes first", given.name());
         }
-        Ok(Self { name, task, pooling, output })
+        Ok(Self { name: specs[output].name.clone(), skill, pooling, output })
     }
 
     /// What makes one row of `f32` from the outputs of a text with this many `tokens`.
@@ -77,10 +102,9 @@ impl Head {
         tokens: usize,
         dimensions: Option<usize>,
     ) -> impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>, BoxError> + use<> {
-        let (task, output, pooling) = (self.task, self.output, self.pooling.map(|it| it.value));
+        let (skill, output, pooling) = (self.skill, self.output, self.pooling.map(|it| it.value));
         move |outputs| {
-            let (output, width) =
-                (&outputs[output], if let Task::Embed { width } = task { width } else { 1 });
+            let (output, width) = (&outputs[output], skill.width());
             let values = output.values::<f32>().unwrap_or_else(|_| {
                 Cow::Owned(to_f64(output).into_iter().flatten().map(|value| value as f32).collect())
             });
@@ -88,7 +112,7 @@ impl Head {
             let real =
                 real.ok_or_else(|| format!("the output has shape {:?} for {tokens} tokens", output.shape()))?;
             let mut vector = pool(real, width, pooling.unwrap_or(Pooling::Cls));
-            if task != Task::Rerank {
+            if skill != Skill::Rerank {
                 vector.truncate(dimensions.unwrap_or(width));
                 normalise(&mut vector);
             }

@@ -2,9 +2,11 @@
 
 use jitney_batcher::{ReplyFuture, Request};
 use jitney_protocol::text::{Input, Side};
-use tokenizers::Encoding;
 
-use super::{Task, TextModel, tokenizer::Limit};
+use super::{
+    Skill, TextModel,
+    tokenizer::{Draft, Limit},
+};
 use crate::Model;
 
 /// What a request may choose. `None` leaves it to the model.
@@ -22,7 +24,7 @@ pub struct TextJob {
     model: Model,
     limit: Limit,
     dimensions: Option<usize>,
-    query: Option<Encoding>,
+    query: Option<Draft>,
 }
 
 /// One text, ready for the queue.
@@ -38,7 +40,7 @@ impl TextJob {
     pub fn new(model: Model, options: TextOptions) -> Result<Self, String> {
         let TextOptions { query, dimensions, truncate, side } = options;
         let text = model.text()?;
-        if let (Task::Embed { width }, Some(dimensions)) = (text.task(), dimensions)
+        if let (Skill::Embed { width }, Some(dimensions)) = (text.skill(), dimensions)
             && dimensions > width
         {
             return Err(format!(
@@ -48,7 +50,8 @@ impl TextJob {
         }
         let truncation = truncate.unwrap_or(text.truncates).then(|| side.unwrap_or(text.tokenizer.side));
         let limit = Limit { max_length: text.max_length.value, truncation };
-        let query = query.map(|query| text.tokenizer.read(&query, limit)).transpose();
+        // Which half of a pair is the longer decides how it is cut, so all of the query is counted.
+        let query = query.map(|query| text.tokenizer.read(&query, limit, usize::MAX)).transpose();
         Ok(Self { query: query.map_err(|problem| format!("`query`: {problem}"))?, model, limit, dimensions })
     }
 
@@ -63,13 +66,13 @@ impl TextJob {
         let tokens = match (input, &self.query) {
             (Input::Ids(ids), _) => tokenizer.accept(ids, limit),
             (Input::Text(text), Some(query)) => {
-                tokenizer.finish(query.clone(), Some(tokenizer.read(text, limit)?), limit)
+                tokenizer.finish(query.clone(), Some(tokenizer.read(text, limit, query.length)?), limit)
             }
             (Input::Text(text), None) if prompt.is_empty() => {
-                tokenizer.finish(tokenizer.read(text, limit)?, None, limit)
+                tokenizer.finish(tokenizer.read(text, limit, 0)?, None, limit)
             }
             (Input::Text(text), None) => {
-                tokenizer.finish(tokenizer.read(&format!("{prompt}{text}"), limit)?, None, limit)
+                tokenizer.finish(tokenizer.read(&format!("{prompt}{text}"), limit, 0)?, None, limit)
             }
         }?;
         if tokens.ids.is_empty() {

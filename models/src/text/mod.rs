@@ -13,12 +13,12 @@ mod tokenizer;
 
 use feed::Feed;
 use head::Head;
-pub use head::Task;
+pub use head::Skill;
 use jitney_config::{Pooling, TextConfig};
 pub use job::{Part, TextJob, TextOptions};
-pub(crate) use recipe::FILES;
 use recipe::Recipe;
-pub use recipe::Sourced;
+pub use recipe::{Chooser, Chosen};
+pub(crate) use recipe::{FILES, TOKENIZER};
 use tokenizer::{Tokenizer, Tokens};
 
 use crate::{function::Function, model_file::ModelFile};
@@ -34,7 +34,7 @@ pub struct TextModel {
     head: Head,
     /// Put before every text that is embedded.
     prompt: String,
-    pub max_length: Sourced<usize>,
+    pub max_length: Chosen<usize>,
     pub truncates: bool,
 }
 
@@ -64,61 +64,63 @@ impl TextModel {
         let head =
             Head::choose(function, &outputs, feed.fixed_length.unwrap_or(trial_length), &recipe, config)?;
 
-        let stored = tokenizer.stored_max_length.map(|value| Sourced { value, source: recipe::TOKENIZER });
-        let own = (recipe.max_length().or(stored)).unwrap_or(Sourced::default(DEFAULT_MAX_LENGTH));
+        let stored = tokenizer.stored_max_length.map(|length| Chooser::Model(TOKENIZER).chose(length));
+        let own = recipe.max_length().or(stored).unwrap_or(Chooser::Default.chose(DEFAULT_MAX_LENGTH));
         let own = match feed.fixed_length {
-            Some(value) if value < own.value => Sourced { value, source: "the model's inputs" },
+            Some(fixed) if fixed < own.value => Chooser::Model("the model's inputs").chose(fixed),
             _ => own,
         };
-        let max_length = config.max_length.map_or(own, Sourced::setting);
-        let (length, least) = (max_length.value, tokenizer.special_tokens(head.task == Task::Rerank) + 2);
+        let max_length = config.max_length.map_or(own, |length| Chooser::Setting.chose(length));
+        let (length, least) = (max_length.value, tokenizer.special_tokens(head.skill == Skill::Rerank) + 2);
+        // A lookup that is out of range need not fail on a GPU, so a run shows nothing there.
+        let positions = recipe.positions().filter(|_| function.is_on_gpu()).map(|it| it.value);
         // A long run is costly, so the files are taken at their word.
-        let is_vouched_for = length <= own.value && !own.is_default();
+        let is_vouched_for = length <= own.value && own.by != Chooser::Default;
         let problem = if length < least {
             Some(format!("it needs at least {least}"))
-        } else if let Some(fixed) = feed.fixed_length {
-            (length > fixed).then(|| format!("its inputs hold {fixed}"))
+        } else if let Some(most) = feed.fixed_length.or(positions) {
+            (length > most).then(|| format!("it has room for {most}"))
         } else {
             (!is_vouched_for).then(|| run(length).err()).flatten().map(|error| error.message)
         };
         if let Some(problem) = problem {
             let problem =
                 format!("it cannot take {length} tokens ({problem}); set `max_length` to what it can");
-            return Err(config.max_length.map_or(Obstacle::Unsuited as fn(_) -> _, |_| Obstacle::Broken)(
-                problem,
-            ));
+            let is_users = max_length.by == Chooser::Setting;
+            return Err(if is_users { Obstacle::Broken(problem) } else { Obstacle::Unsuited(problem) });
         }
-        Ok(Self { tokenizer, feed, head, prompt: recipe.prompt(), max_length, truncates: config.truncate })
+        let prompt = if head.skill == Skill::Rerank { String::new() } else { recipe.prompt() };
+        Ok(Self { tokenizer, feed, head, prompt, max_length, truncates: config.truncate })
     }
 
-    pub fn task(&self) -> Task {
-        self.head.task
+    pub fn skill(&self) -> Skill {
+        self.head.skill
     }
 
     /// `None` if the model's own output is used as it is.
-    pub fn pooling(&self) -> Option<Sourced<Pooling>> {
+    pub fn pooling(&self) -> Option<Chosen<Pooling>> {
         self.head.pooling
     }
 
     /// What was chosen, in a sentence that follows the model's name.
     pub fn summary(&self) -> String {
-        let Head { name, pooling, task, .. } = &self.head;
-        let what = match (task, pooling) {
-            (Task::Rerank, _) => format!("reranks texts by its output `{name}`"),
-            (Task::Embed { width }, None) => {
+        let Head { name, pooling, skill, .. } = &self.head;
+        let what = match (skill, pooling) {
+            (Skill::Rerank, _) => format!("reranks texts by its output `{name}`"),
+            (Skill::Embed { width }, None) => {
                 format!("embeds text in {width} dimensions with its output `{name}`, normalised")
             }
-            (Task::Embed { width }, Some(Sourced { value, source })) => {
+            (Skill::Embed { width }, Some(Chosen { value, by })) => {
                 format!(
-                    "embeds text in {width} dimensions by {} pooling (from {source}), normalised",
+                    "embeds text in {width} dimensions by {} pooling (from {by}), normalised",
                     value.name()
                 )
             }
         };
         let prompt =
             if self.prompt.is_empty() { String::new() } else { format!(", after {:?}", self.prompt) };
-        let (verb, Sourced { value, source }) =
+        let (verb, Chosen { value, by }) =
             (if self.truncates { "truncates" } else { "refuses" }, self.max_length);
-        format!("{what}{prompt}, and {verb} what is over {value} tokens (from {source}).")
+        format!("{what}{prompt}, and {verb} what is over {value} tokens (from {by}).")
     }
 }

@@ -1,12 +1,14 @@
 //! What the files of `transformers` and `sentence-transformers` say of how a model is to be used.
 
+use std::fmt;
+
 use jitney_config::Pooling;
 use serde_json::Value;
 
 use super::Obstacle;
 use crate::model_file::ModelFile;
 
-pub(super) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const MODEL_CONFIG: &str = "config.json";
 const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
@@ -32,30 +34,34 @@ pub(super) struct Recipe {
     pooling: Value,
 }
 
-/// A value, and the file or else that it is from.
+/// A choice, and what made it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sourced<T> {
+pub struct Chosen<T> {
     pub value: T,
-    pub source: &'static str,
+    pub by: Chooser,
 }
 
-impl<T> Sourced<T> {
-    const DEFAULT: &str = "the default";
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Chooser {
+    Default,
+    Setting,
+    /// One of its files, or its inputs.
+    Model(&'static str),
+}
 
-    pub(super) fn default(value: T) -> Self {
-        Self { value, source: Self::DEFAULT }
+impl Chooser {
+    pub(super) fn chose<T>(self, value: T) -> Chosen<T> {
+        Chosen { value, by: self }
     }
+}
 
-    pub(super) fn setting(value: T) -> Self {
-        Self { value, source: "the settings" }
-    }
-
-    pub fn is_default(&self) -> bool {
-        self.source == Self::DEFAULT
-    }
-
-    pub fn is_setting(&self) -> bool {
-        self.source == Sourced::setting(()).source
+impl fmt::Display for Chooser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default => "the default",
+            Self::Setting => "the settings",
+            Self::Model(part) => part,
+        })
     }
 }
 
@@ -63,10 +69,16 @@ impl Recipe {
     pub fn read(file: &ModelFile) -> Result<Self, Obstacle> {
         let read = |name| file.companion(name).map_err(|problem| broken(name, problem));
         let json = |name| match read(name)? {
+            // Python writes these two words into some models' configs, among values that do not matter here.
+            Some(bytes) if name == MODEL_CONFIG => {
+                let text = String::from_utf8_lossy(&bytes).replace("Infinity", "0").replace("NaN", "0");
+                serde_json::from_str(&text).map_err(|error| broken(name, error))
+            }
             Some(bytes) => serde_json::from_slice(&bytes).map_err(|error| broken(name, error)),
             None => Ok(Value::Null),
         };
-        let none = || Obstacle::Unsuited(format!("it has no {TOKENIZER} beside it or in its hub repository"));
+        let none =
+            || Obstacle::Unsuited(format!("it has no {TOKENIZER} beside it, on disk or in the hub's cache"));
         Ok(Self {
             tokenizer: read(TOKENIZER)?.ok_or_else(none)?,
             tokenizer_config: json(TOKENIZER_CONFIG)?,
@@ -79,21 +91,21 @@ impl Recipe {
     }
 
     /// As `sentence-transformers` finds it.
-    pub fn max_length(&self) -> Option<Sourced<usize>> {
-        let length = |value: &Value, source| {
-            let value = value.as_u64().filter(|length| (1..=LONGEST).contains(length))? as usize;
-            Some(Sourced { value, source })
-        };
-        let config = &self.model_config;
-        let reserved = match config["model_type"].as_str() {
-            Some(kind) if OFFSET_POSITIONS.contains(&kind) => 2,
-            _ => 0,
-        };
-        let positions = length(&config["max_position_embeddings"], MODEL_CONFIG)
-            .map(|it| Sourced { value: it.value.saturating_sub(reserved), ..it });
+    pub fn max_length(&self) -> Option<Chosen<usize>> {
         let of_tokenizer = length(&self.tokenizer_config["model_max_length"], TOKENIZER_CONFIG);
         length(&self.sentence_config["max_seq_length"], SENTENCE_CONFIG)
-            .or(of_tokenizer.into_iter().chain(positions).min_by_key(|it| it.value))
+            .or(of_tokenizer.into_iter().chain(self.positions()).min_by_key(|it| it.value))
+    }
+
+    pub fn positions(&self) -> Option<Chosen<usize>> {
+        let is_offset =
+            self.model_config["model_type"].as_str().is_some_and(|it| OFFSET_POSITIONS.contains(&it));
+        let all = length(&self.model_config["max_position_embeddings"], MODEL_CONFIG)?;
+        Some(all.by.chose(all.value.saturating_sub(if is_offset { 2 } else { 0 })))
+    }
+
+    pub fn is_of_a_classifier(&self) -> bool {
+        self.model_config["architectures"][0].as_str().is_some_and(|name| name.ends_with("Classification"))
     }
 
     pub fn lowercases(&self) -> bool {
@@ -109,8 +121,8 @@ impl Recipe {
         name.and_then(|name| self.prompts["prompts"][name].as_str()).unwrap_or_default().into()
     }
 
-    /// `None` if the files do not say.
-    pub fn pooling(&self) -> Result<Option<Sourced<Pooling>>, Obstacle> {
+    /// What the files say, or else the `setting`.
+    pub fn pooling(&self, setting: Option<Pooling>) -> Result<Chosen<Pooling>, Obstacle> {
         let lacks = |what: String| {
             Obstacle::Unsuited(format!(
                 "{what}, which Jitney lacks; export it with its pooling, as an output `sentence_embedding`"
@@ -118,11 +130,20 @@ impl Recipe {
         };
         let kinds =
             self.modules.as_array().into_iter().flatten().filter_map(|module| module["type"].as_str());
-        let mut kinds = kinds.filter_map(|kind| kind.rsplit('.').next());
-        if let Some(kind) = kinds.find(|kind| !["Transformer", "Pooling", "Normalize"].contains(kind)) {
+        let kinds: Vec<_> = kinds.filter_map(|kind| kind.rsplit('.').next()).collect();
+        if let Some(kind) = kinds.iter().find(|kind| !["Transformer", "Pooling", "Normalize"].contains(kind))
+        {
             return Err(lacks(format!("its {MODULES} has a {kind} step")));
         }
-        let Some(config) = self.pooling.as_object() else { return Ok(None) };
+        let Some(config) = self.pooling.as_object() else {
+            return match setting {
+                Some(pooling) => Ok(Chooser::Setting.chose(pooling)),
+                None if kinds.contains(&"Pooling") => Err(Obstacle::Unsuited(format!(
+                    "it has a {MODULES} but no {POOLING}; copy that too, or set `pooling`"
+                ))),
+                None => Ok(Chooser::Default.chose(Pooling::Mean)),
+            };
+        };
         if self.pooling["include_prompt"] == false && !self.prompt().is_empty() {
             return Err(lacks(format!("its {POOLING} asks for pooling without the prompt")));
         }
@@ -140,11 +161,18 @@ impl Recipe {
             ["max" | "max_tokens"] => Pooling::Max,
             ref modes => return Err(lacks(format!("its {POOLING} asks for {}", modes.join(" and ")))),
         };
-        Ok(Some(Sourced { value, source: POOLING }))
+        Ok(Chooser::Model(POOLING).chose(value))
     }
 }
 
-pub(super) fn broken(file: &str, problem: impl std::fmt::Display) -> Obstacle {
+fn length(value: &Value, file: &'static str) -> Option<Chosen<usize>> {
+    value
+        .as_u64()
+        .filter(|length| (1..=LONGEST).contains(length))
+        .map(|it| Chooser::Model(file).chose(it as usize))
+}
+
+pub(super) fn broken(file: &str, problem: impl fmt::Display) -> Obstacle {
     Obstacle::Broken(format!(
         "its {file} cannot be read: {problem}; get that file again, or set `text_api` to false"
     ))

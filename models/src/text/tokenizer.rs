@@ -1,14 +1,14 @@
 //! A model's tokenizer, with the length under Jitney's control.
 
 use jitney_protocol::text::Side;
-use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams, truncate_encodings};
+use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 
 use super::{
     Obstacle,
     recipe::{Recipe, TOKENIZER, broken},
 };
 
-/// Where a text is cut, the tokens just before may differ from the whole text's. No word has more than this many.
+/// Where a text is cut, the tokens just before may differ from the whole text's. Few words have as many as this.
 const UNSURE_TOKENS: usize = 128;
 /// Ordinary text has four or five bytes to a token.
 const USUAL_BYTES_PER_TOKEN: usize = 6;
@@ -29,6 +29,15 @@ pub(super) struct Tokens {
     pub ids: Vec<u32>,
     /// Those that are left out are 0.
     pub types: Vec<u32>,
+}
+
+/// A text before it is cut to fit and gets its special tokens.
+#[derive(Debug, Clone)]
+pub(super) struct Draft {
+    /// At most the maximum length.
+    encoding: Encoding,
+    /// The tokens that were read.
+    pub length: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -60,10 +69,11 @@ impl Tokenizer {
         self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair))
     }
 
-    /// Tokenises only as much of the text as the limit could keep. There are no special tokens yet.
-    pub fn read(&self, text: &str, limit: Limit) -> Result<Encoding, String> {
-        let (enough, most_bytes) = (limit.max_length + UNSURE_TOKENS, limit.most_bytes());
-        let mut bytes = most_bytes.min(enough * USUAL_BYTES_PER_TOKEN);
+    /// Tokenises only as much of the text as the limit could keep, or as shows it to be longer than a `rival`.
+    pub fn read(&self, text: &str, limit: Limit, rival: usize) -> Result<Draft, String> {
+        let (enough, most_bytes) =
+            (limit.max_length.max(rival).saturating_add(UNSURE_TOKENS), limit.most_bytes());
+        let mut bytes = most_bytes.min(enough.saturating_mul(USUAL_BYTES_PER_TOKEN));
         loop {
             let part = match limit.truncation {
                 Some(Side::Left) => &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..],
@@ -74,31 +84,30 @@ impl Tokenizer {
                 false => self.inner.encode_fast(part, false),
             };
             let encoding = encoding.map_err(|error| format!("the tokenizer failed on it: {error}"))?;
-            if part.len() == text.len() || encoding.len() >= enough {
-                return Ok(encoding);
-            } else if bytes == most_bytes {
-                return limit.truncation.map(|_| encoding).ok_or_else(|| limit.refusal());
+            let (length, is_whole) = (encoding.len(), part.len() == text.len());
+            if is_whole || length >= enough || bytes == most_bytes {
+                let draft = Draft { encoding: limit.cut(encoding, limit.max_length), length };
+                return (is_whole || limit.truncation.is_some())
+                    .then_some(draft)
+                    .ok_or_else(|| limit.refusal());
             }
             bytes = most_bytes.min(4 * bytes);
         }
     }
 
     /// Cuts a text, or the longer of a pair, down to the limit, and adds the special tokens.
-    pub fn finish(&self, first: Encoding, second: Option<Encoding>, limit: Limit) -> Result<Tokens, String> {
+    pub fn finish(&self, first: Draft, second: Option<Draft>, limit: Limit) -> Result<Tokens, String> {
         let room = limit.max_length - self.special_tokens(second.is_some());
-        let direction = match limit.truncation {
-            None if first.len() + second.as_ref().map_or(0, Encoding::len) > room => {
-                return Err(limit.refusal());
-            }
-            Some(Side::Left) => TruncationDirection::Left,
-            Some(Side::Right) | None => TruncationDirection::Right,
-        };
-        let parameters = TruncationParams { max_length: room, direction, ..TruncationParams::default() };
-        let whole = truncate_encodings(first, second, &parameters).and_then(|(mut first, mut second)| {
-            // What was cut off would be processed too, in every pairing.
-            second.iter_mut().chain([&mut first]).for_each(|it| drop(it.take_overflowing()));
-            self.inner.post_process(first, second, true)
-        });
+        let other = second.as_ref().map_or(0, |second| second.length);
+        if limit.truncation.is_none() && first.length + other > room {
+            return Err(limit.refusal());
+        }
+        // As in `transformers`: each may have half, the longer gets the odd token, and what one leaves is the other's.
+        let half = if first.length > other { room.div_ceil(2) } else { room / 2 };
+        let kept = first.length.min(half.max(room.saturating_sub(other)));
+        let (first, second) =
+            (limit.cut(first.encoding, kept), second.map(|it| limit.cut(it.encoding, room - kept)));
+        let whole = self.inner.post_process(first, second, true);
         let whole = whole.map_err(|error| format!("the tokenizer failed on it: {error}"))?;
         Ok(Tokens { ids: whole.get_ids().into(), types: whole.get_type_ids().into() })
     }
@@ -136,6 +145,21 @@ impl Tokenizer {
 }
 
 impl Limit {
+    fn direction(self) -> TruncationDirection {
+        if self.truncation == Some(Side::Left) {
+            TruncationDirection::Left
+        } else {
+            TruncationDirection::Right
+        }
+    }
+
+    fn cut(self, mut encoding: Encoding, length: usize) -> Encoding {
+        encoding.truncate(length, 0, self.direction());
+        // What was cut off would be kept and processed too, in every pairing.
+        encoding.take_overflowing();
+        encoding
+    }
+
     /// Of one text, the most that is read.
     pub fn most_bytes(self) -> usize {
         self.max_length * MOST_BYTES_PER_TOKEN

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use http_body_util::BodyExt;
-use jitney_protocol::grpc_frames::{Event, Frames, PREFIX};
+use jitney_protocol::grpc_frames::{self, Event, Frames};
 use prost::Message;
 use tokio::time::timeout;
 
@@ -94,18 +94,5 @@ impl Messages {
 }
 
 pub fn frame(message: &impl Message, coding: Option<Coding>) -> Result<Vec<u8>, jitney_protocol::Error> {
-    let compressed = coding.map(|coding| coding.compress(&message.encode_to_vec()));
-    let length = compressed.as_ref().map_or_else(|| message.encoded_len(), Vec::len);
-    let too_long =
-        |_| jitney_protocol::Error::Invalid("the reply would be over gRPC's 4 GiB; send fewer rows".into());
-    let prefixed_length = u32::try_from(length).map_err(too_long)?;
-
-    let mut framed = Vec::with_capacity(PREFIX + length);
-    framed.put_u8(compressed.is_some().into());
-    framed.put_u32(prefixed_length);
-    match compressed {
-        Some(compressed) => framed.extend(compressed),
-        None => message.encode(&mut framed).expect("a vector has room for any message"),
-    }
-    Ok(framed)
+    grpc_frames::frame(message, coding.map(|coding| move |plain: &[u8]| coding.compress(plain)))
 }

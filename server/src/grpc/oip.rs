@@ -50,8 +50,8 @@ pub fn router() -> Router<Arc<App>> {
             "RepositoryIndex",
             unary(|app, request: RepositoryIndexRequest| Ok(describe::index(app, request.ready))),
         ),
-        ("RepositoryModelLoad", post(async |call| select(call, true).await)),
-        ("RepositoryModelUnload", post(async |call| select(call, false).await)),
+        ("RepositoryModelLoad", post(async |call| load_or_unload(call, true).await)),
+        ("RepositoryModelUnload", post(async |call| load_or_unload(call, false).await)),
     ];
     super::service(SERVICE, methods)
 }
@@ -73,10 +73,10 @@ fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelS
     describe::statistics(app, &request.name, &request.version)
 }
 
-async fn select(mut call: Call, is_wanted: bool) -> Result<Response, Refusal> {
+async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, Refusal> {
     let (request, _) = call.only_message::<RepositoryModelRequest>().await?;
     let name = if request.model_name.is_empty() { &request.repository_name } else { &request.model_name };
-    call.app.select(name, is_wanted, request.parameters.keys()).await?;
+    call.app.load_or_unload(name, is_wanted, request.parameters.keys()).await?;
     Ok(reply(frame(&RepositoryModelResponse {}, call.coding)?, call.coding))
 }
 

@@ -49,6 +49,6 @@ pub fn readiness(ready: bool, mut body: Value) -> Response {
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {
-    let text = offload(app.size_of_a_report(), || app.render_metrics());
+    let text = offload(app.likely_report_bytes(), || app.render_metrics());
     reply(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), text)
 }

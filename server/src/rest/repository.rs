@@ -20,7 +20,8 @@ use crate::{
 
 pub fn routes() -> Vec<Route> {
     let control = [("load", true), ("unload", false)].map(|(verb, is_wanted)| {
-        let handler = post(async move |app, target, request| select(app, target, request, is_wanted).await);
+        let handler =
+            post(async move |app, target, request| load_or_unload(app, target, request, is_wanted).await);
         Route::hidden(&format!("/v2/repository/models/{{model}}/{verb}"), handler)
     });
     let listing = Operation::post("List the models", "IndexRequest", "Index");
@@ -36,7 +37,7 @@ async fn index(State(app): State<Arc<App>>, request: Request) -> Result<Json, Fa
     Ok(Json(json_of(&describe::index(&app, filter.ready == Some(true))).0["models"].take()))
 }
 
-async fn select(
+async fn load_or_unload(
     State(app): State<Arc<App>>,
     target: Target,
     request: Request,
@@ -48,7 +49,7 @@ async fn select(
         parameters: BTreeMap<String, IgnoredAny>,
     }
     let call: Call = optional_body(&app, request, r#"{"parameters": {...}}"#).await?;
-    app.select(target.get("model"), is_wanted, call.parameters.keys()).await
+    app.load_or_unload(target.get("model"), is_wanted, call.parameters.keys()).await
 }
 
 async fn optional_body<T: DeserializeOwned>(app: &App, request: Request, form: &str) -> Result<T, Failure> {

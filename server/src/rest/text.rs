@@ -96,7 +96,7 @@ async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
         let mut lease = app.common_account.lease();
         let body = upload.read(app, &mut lease).await?;
         let (name, texts, encode) = decode_json(app, body.len(), &mut lease, |_| decode(&body))?;
-        // The body goes, and the texts take its place. They may be held twice, to be returned.
+        // The body goes. Its token ids may take twice its size, and so may texts that are to be returned.
         lease.set(2 * body.len());
         let served = texts.purpose.find(&app.registry(), name.as_deref())?;
         Ok((served, texts, encode, lease))

@@ -44,7 +44,7 @@ pub fn is_page(path: &str) -> bool {
 }
 
 async fn status(State(app): State<Arc<App>>) -> impl IntoResponse {
-    offload(app.size_of_a_report(), || {
+    offload(app.likely_report_bytes(), || {
         ([(CACHE_CONTROL, "no-store")], Json(report::of(&app))).into_response()
     })
 }

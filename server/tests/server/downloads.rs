@@ -132,5 +132,10 @@ async fn hub_models_are_fetched_into_the_standard_cache_and_then_work_offline() 
         assert_eq!(server.get("/v2/models/other").await.json()["outputs"][0]["name"], "sum");
         assert_eq!(server.embedded(serde_json::json!({ "model": "o/t", "input": "a" })).await, ["<"]);
     }
+    let closed = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    std::fs::remove_dir_all(home.path("hub/models--o--t/.no_exist")).unwrap();
+    let server =
+        Folder::empty().start(&format!("{variables} HF_ENDPOINT=http://{closed} serve hf:o/t")).await;
+    assert_eq!(server.embedded(serde_json::json!({ "input": "a" })).await, ["<"], "the hub is down");
     assert!(home.path(&format!("hub/models--o--r/snapshots/{}/model.onnx", "c".repeat(40))).is_symlink());
 }

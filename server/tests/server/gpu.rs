@@ -20,7 +20,10 @@ async fn a_missing_piece_stops_start_up_and_is_named() {
     let driver =
         format!("LD_LIBRARY_PATH=$PWD/driver ORT_DYLIB_PATH={}", folder.cpu_runtime().await.display());
     let cases = [
-        ("LD_LIBRARY_PATH=$PWD/broken serve --demo --device cuda:0".into(), "the NVIDIA driver is missing"),
+        (
+            "LD_LIBRARY_PATH=$PWD/broken serve --demo --device cuda:0".into(),
+            "the NVIDIA driver does not load",
+        ),
         (format!("{driver} GPUS=0 serve --demo --device CUDA"), "the NVIDIA driver finds no GPU"),
         (
             format!("{driver} GPUS=1 inspect --demo --device cuda:0,cuda:1"),

@@ -155,6 +155,7 @@ async fn the_models_files_choose_the_pooling_and_the_length() {
         (vec![("config.json", r#"{"max_position_embeddings": 7, "model_type": "roberta"}"#)], "", "<>aab"),
         (vec![("tokenizer_config.json", r#"{"model_max_length": 1e30}"#)], "", "<>aa"),
         (vec![("tokenizer_config.json", r#"{"truncation_side": "left"}"#)], "", "?<>b"),
+        (vec![("config.json", r#"{"limit": [-Infinity, NaN], "max_position_embeddings": 4}"#)], "", "<>aa"),
         (vec![("config_sentence_transformers.json", prompts)], "", "?<>aabc"),
     ];
     for (files, flags, expected) in cases {
@@ -178,6 +179,54 @@ async fn a_sentence_vector_is_used_as_it_is_and_a_fixed_length_is_filled() {
     assert_eq!(server.embedded(json!({ "model": "fixed", "input": input })).await, ["<>aa", "<>bbbb"]);
     assert_refused(&server, json!({ "model": "dense", "input": "a" }), 400, "has a Dense step").await;
     assert_refused(&server, json!({ "input": "a" }), 400, r#"choose one of ["fixed", "pooled"]"#).await;
+}
+
+#[tokio::test]
+async fn only_an_output_that_is_an_embedding_is_taken_for_one() {
+    let with = |name: &str| {
+        format!(
+            "{ENCODER}\n {name} = ReduceMax(last_hidden_state) axes=[1] keepdims=0\n output {name} FP32[N,6]"
+        )
+    };
+    let only = |name: &str| with(name).replace("output last_hidden_state FP32[N,L,6]", "");
+    let classifier = [("config.json", r#"{"architectures": ["BertForSequenceClassification"]}"#)];
+    let half_copied = [("modules.json", r#"[{"type": "sentence_transformers.models.Pooling"}]"#)];
+    let cases: [(_, &[_], _, _); 8] = [
+        (with("embeddings"), &[], "", Ok("<>a")),
+        (with("pooler_output").replace("last_hidden_state", "z"), &[], "", Ok("<>aa")),
+        (with("logits"), &[], "", Ok("<>aa")),
+        (with("own"), &[], "--text-output own", Ok("<>a")),
+        (only("y"), &[], "", Ok("<>a")),
+        (only("y"), &classifier, "", Err("none of its outputs looks like an embedding")),
+        (only("pooler_output"), &[], "", Err("`text_output` can name one")),
+        (ENCODER.into(), &half_copied, "", Err("no 1_Pooling/config.json")),
+    ];
+    for (model, files, flags, expected) in cases {
+        let server =
+            Folder::empty().with_text_model("m", &model, files).start(&format!("serve m {flags}")).await;
+        match expected {
+            Ok(tokens) => assert_eq!(server.embedded(json!({ "input": "a a" })).await, [tokens], "{model}"),
+            Err(reason) => assert_refused(&server, json!({ "input": "a a" }), 400, reason).await,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_could_never_fit_in_memory_is_not_told_to_retry() {
+    let server = encoder(&[], "--memory-budget 256KiB").await;
+    assert_refused(&server, json!({ "input": vec!["a"; 2000] }), 413, "its share of the `memory_budget`")
+        .await;
+}
+
+#[tokio::test]
+async fn an_exporters_folder_or_a_clone_of_a_hub_repository_is_one_model() {
+    let folder =
+        Folder::empty().with_text_model("export", ENCODER, &[]).with_text_model("clone", ENCODER, &[]);
+    fs::rename(folder.path("clone/model.onnx"), folder.write("clone/onnx/model.onnx", "")).unwrap();
+    let server = folder.start("serve export clone/").await;
+    for model in ["export", "clone"] {
+        assert_eq!(server.embedded(json!({ "model": model, "input": "a" })).await, ["<>a"]);
+    }
 }
 
 #[tokio::test]
@@ -223,6 +272,11 @@ async fn texts_are_ranked_against_a_query_best_first() {
     for (side, score) in [("Right", 4.0), ("left", 6.0)] {
         let ranks = rank(json!({ "texts": long, "raw_scores": true, "truncation_direction": side })).await;
         assert_eq!(ranks.json(), json!([entry(0, score)]));
+    }
+    for (words, score) in [(900, -2.0), (1000, 1.0)] {
+        let pair = json!({ "query": "c ".repeat(950), "texts": ["a ".repeat(words)], "raw_scores": true });
+        let ranks = server.post("/rerank", pair.to_string()).await.json();
+        assert_eq!(ranks, json!([entry(0, score)]), "the longer half gets the odd token");
     }
     rank(json!({ "texts": long, "truncate": false })).await.assert_error(400, "`texts[0]`: it is longer");
     rank(json!({ "texts": ["a", 1] })).await.assert_error(400, "`texts[1]`: expected a string");
