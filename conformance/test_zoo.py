@@ -94,8 +94,9 @@ def test_every_caller_gets_the_answer_that_it_would_get_alone(model):
     exported = ROOT / f".venvs/zoo-models/{model}.onnx"
     inputs = [make_request(np.random.default_rng(seed)) for seed in range(2 * CALLERS)]
     source = "hf:{}:{}".format(*on_hub) if on_hub else exported
-    # The wait makes even the quickest models' callers meet.
-    with serve(f"{model}={source}", "--batch-timeout-micros", "20000") as server:
+    # The wait makes even the quickest models' callers meet, and a measured size could be 1.
+    flags = "--batch-timeout-micros", "20000", "--max-execution-batch-size", "8"
+    with serve(f"{model}={source}", *flags) as server:
         print(server.banner)
         with ThreadPoolExecutor(CALLERS) as callers:
             replies = list(

@@ -74,8 +74,8 @@ pub fn config(served: &Served) -> ModelConfig {
     // Triton's clients put a batch axis first on every tensor or on none.
     let Signature { inputs, outputs } = model.signature();
     let batched = inputs.iter().chain(outputs).all(TensorSpec::has_free_first_axis);
-    let max_batch_size =
-        settings.max_batch_size.unwrap_or(settings.execution_batch_size().max(model.queue().limits().rows));
+    // Never the measured size, which varies between starts. A larger request is split anyway.
+    let max_batch_size = settings.max_batch_size.unwrap_or(settings.execution_batch_size());
     let delay = settings.batch_timeout.unwrap_or_default();
     ModelConfig {
         dynamic_batching: (model.verdict().merges())
