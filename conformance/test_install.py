@@ -1,4 +1,4 @@
-"""What `conformance/install` has installed works for a new user: with empty caches, and away from the checkout."""
+"""What `conformance/install` has installed works with empty caches, and away from the checkout."""
 
 import os
 import subprocess
@@ -19,7 +19,9 @@ def test_it_serves_the_demo_and_minilm(way, runtime, tmp_path, monkeypatch):
 
     with serve("--demo", "hf:Xenova/all-MiniLM-L6-v2") as server:
         example = requests.get(f"{server.url}/v2/models/demo/example").content
-        assert requests.post(f"{server.url}/v2/models/demo/infer", example).json()["outputs"][0]["data"] == [7]
+        assert requests.post(f"{server.url}/v2/models/demo/infer", example).json()["outputs"][0]["data"] == [
+            7
+        ]
         texts = ["a shared taxi", "a cab that several people ride in", "a recipe for soup"]
         reply = requests.post(f"{server.url}/v1/embeddings", json={"input": texts}).json()
     taxi, *others = (item["embedding"] for item in reply["data"])
