@@ -25,7 +25,7 @@ mod worker;
 pub use catalog::{Catalog, Observers, Occasion, State, Status};
 pub use error::{Fault, LoadError, RunError};
 pub use model::Model;
-pub use placement::Placement;
+pub use placement::{Placement, usable_cores};
 pub use text::{Chooser, Chosen, Part, Skill, TextJob, TextModel, TextOptions};
 pub use verdict::{Decision, Verdict};
 pub use worker::gpu_fault;

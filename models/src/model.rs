@@ -6,7 +6,7 @@ use jitney_batcher::{Error, Queue, Reply, Request, Settings};
 use jitney_config::{Device, QueueConfig};
 use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 
-use crate::{Placement, TextModel, Verdict, declared::Outside, worker::Sessions};
+use crate::{Placement, Skill, TextModel, Verdict, declared::Outside, worker::Sessions};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -88,6 +88,11 @@ impl Model {
 
     pub fn verdict(&self) -> &Verdict {
         &self.loaded.verdict
+    }
+
+    /// `None` if it takes no text.
+    pub fn skill(&self) -> Option<Skill> {
+        self.loaded.text.as_ref().ok().map(TextModel::skill)
     }
 
     /// An error is a sentence that says why it takes none.

@@ -1,11 +1,18 @@
 //! Where a pool's workers run, and how its cores are divided between them and the threads within one batch.
 
+use std::{num::NonZeroUsize, thread};
+
 use jitney_config::{Device, PoolConfig};
 
 /// More threads than this gain a single run little, and each is kept for every model.
 const MOST_FOR_ONE_RUN: usize = 8;
 /// One gathers and copies its batch while the other's computes.
 const WORKERS_PER_GPU: usize = 2;
+
+/// It follows the process's affinity and its container's quota.
+pub fn usable_cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Placement {

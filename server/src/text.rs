@@ -5,7 +5,7 @@
 //!   ones never wait behind those.
 //! - Nothing is queued until every text has passed, so a request is admitted whole or refused whole.
 
-use std::{num::NonZeroUsize, sync::Arc, thread, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jitney_config::Source;
@@ -54,7 +54,7 @@ pub struct Answer {
 
 impl Tokenizers {
     pub fn new() -> Self {
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cores = jitney_models::usable_cores();
         Self { for_small: Semaphore::new(cores).into(), for_large: Semaphore::new(cores).into(), cores }
     }
 
@@ -142,7 +142,7 @@ fn into_turns(inputs: Vec<Input>, job: &TextJob) -> Vec<Vec<(usize, Input)>> {
 
 impl Purpose {
     pub fn of(model: &Model) -> Option<Self> {
-        model.text().ok().map(|text| if text.skill() == Skill::Rerank { Self::Rerank } else { Self::Embed })
+        model.skill().map(|skill| if skill == Skill::Rerank { Self::Rerank } else { Self::Embed })
     }
 
     pub fn path(self) -> &'static str {

@@ -12,10 +12,8 @@ mod succession;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    num::NonZeroUsize,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    thread,
     time::Instant,
 };
 
@@ -100,7 +98,7 @@ impl Catalog {
     pub fn new(runtime: Runtime) -> Self {
         let (slots, retiring, pools, labels, broken, called_for, unloaded, last_statuses) =
             Default::default();
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cores = crate::usable_cores();
         Self {
             slots,
             retiring,

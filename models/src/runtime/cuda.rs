@@ -33,9 +33,10 @@ pub(super) fn devices(wanted: &[Device]) -> Piece {
     }
 }
 
-pub(super) fn libraries(runtime: &Runtime) -> [Piece; 2] {
+pub(super) fn pieces(runtime: &Runtime, wanted: &[Device]) -> [Piece; 3] {
+    let devices = devices(wanted);
     let cudnn = open(CUDNN).map_err(|problem| format!("cuDNN 9 does not load ({problem}); {LIBRARY_PATH}"));
-    [provider(runtime), cudnn.map(|_| "cuDNN 9 loads".into())]
+    [devices, provider(runtime), cudnn.map(|_| "cuDNN 9 loads".into())]
 }
 
 fn provider(runtime: &Runtime) -> Piece {

@@ -70,7 +70,7 @@ impl Runtime {
         let runtime = Self::load(
             find(Build::Cuda).or(find(Build::Cpu)).ok_or(RuntimeError::NotInstalled(Build::Cpu))?,
         )?;
-        let pieces = [cuda::devices(&[])].into_iter().chain(cuda::libraries(&runtime));
+        let pieces = cuda::pieces(&runtime, &[]).into_iter();
         let lines = pieces
             .map(|it| it.map_or_else(|it| format!("  missing: {it}\n"), |it| format!("  found:   {it}\n")));
         Ok(format!("{runtime}\n\nTo run on a GPU:\n{}", lines.collect::<String>()))
@@ -80,7 +80,7 @@ impl Runtime {
         if devices.iter().all(|&device| device == Device::Cpu) {
             return Ok(());
         }
-        let mut pieces = [cuda::devices(devices)].into_iter().chain(cuda::libraries(self));
+        let mut pieces = cuda::pieces(self, devices).into_iter();
         pieces.try_for_each(|piece| piece.map(drop)).map_err(RuntimeError::Gpu)
     }
 

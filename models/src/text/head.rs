@@ -22,7 +22,7 @@ const KNOWN_OUTPUTS: [&str; 10] = [
     "last_hidden_state",
     "sequence_output",
 ];
-/// BERT's was trained for another skill.
+/// BERT's was trained for another task.
 const NOT_AN_EMBEDDING: &str = "pooler_output";
 /// As PyTorch's `normalize` has it.
 const SMALLEST_NORM: f32 = 1e-12;
