@@ -8,8 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import JITNEY
 from playwright.sync_api import expect, sync_playwright
+
+from tools.acceptance.conftest import JITNEY
 
 FIXTURES = sorted((Path(__file__).parent.parent / "tests/fixtures").glob("*.json"))
 MARKUP = "</td></title><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"

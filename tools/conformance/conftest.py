@@ -1,6 +1,8 @@
 import pytest
-import small_models
-from harness import Reference, serve
+
+from tools.fixtures import small_models
+from tools.harness.reference import Reference
+from tools.harness.server import serve
 
 
 @pytest.fixture(scope="session")

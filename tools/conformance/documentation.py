@@ -9,7 +9,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from harness import ROOT, Server
+from tools.harness.paths import ROOT
+from tools.harness.server import Server
 
 ADDRESS = "127.0.0.1:8000"
 EXAMPLE = re.compile(r"```(sh|python)\n((?:(?!```).)*)```\s*```text\n(.*?)```", re.DOTALL)

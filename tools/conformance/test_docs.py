@@ -1,7 +1,8 @@
 """The manual's examples print what it says that they print."""
 
 import pytest
-from documentation import examples, run_example
+
+from tools.conformance.documentation import examples, run_example
 
 
 @pytest.mark.parametrize("example", examples("docs"), ids=str)

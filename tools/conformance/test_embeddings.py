@@ -8,10 +8,13 @@ import numpy as np
 import openai
 import pytest
 import requests
-from documentation import examples, run_example
-from harness import ROOT, assert_same, serve
 from langchain_openai import OpenAIEmbeddings
-from texts import SPARSE
+
+from tools.conformance.documentation import examples, run_example
+from tools.fixtures.texts import SPARSE
+from tools.harness.paths import ROOT
+from tools.harness.reference import assert_same
+from tools.harness.server import serve
 
 MINILM, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
 MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"

@@ -7,9 +7,11 @@ import pytest
 import requests
 import tritonclient.grpc
 import tritonclient.http
-from harness import Reference, serve
 from huggingface_hub import hf_hub_download
-from triton_calls import infer
+
+from tools.conformance.triton_calls import infer
+from tools.harness.reference import Reference
+from tools.harness.server import serve
 
 REPOSITORY, MODEL = "Xenova/all-MiniLM-L6-v2", "all-MiniLM-L6-v2"
 CALLERS = 32

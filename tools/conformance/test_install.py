@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 import requests
-from harness import serve
+
+from tools.harness.server import serve
 
 
 @pytest.mark.parametrize(("way", "runtime"), [("wheel", "the Python environment"), ("git", "Jitney's cache")])

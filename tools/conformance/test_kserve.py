@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from kserve import InferenceGRPCClient, InferenceRESTClient, InferInput, InferRequest, RESTConfig
 from kserve.utils.numpy_codec import from_np_dtype
-from small_models import TYPES, extremes, scores_inputs
+
+from tools.fixtures.small_models import TYPES, extremes, scores_inputs
 
 
 def request_for(model, arrays, binary):

@@ -4,9 +4,7 @@ import grpc
 import pytest
 import requests
 import tensorflow as tf
-from documentation import examples, run_example
 from google.protobuf import json_format
-from small_models import TYPES, extremes, scores_inputs
 from tensorflow_serving.apis import (
     classification_pb2,
     get_model_metadata_pb2,
@@ -17,6 +15,9 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
     regression_pb2,
 )
+
+from tools.conformance.documentation import examples, run_example
+from tools.fixtures.small_models import TYPES, extremes, scores_inputs
 
 
 @pytest.fixture

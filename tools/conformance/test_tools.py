@@ -8,9 +8,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from documentation import examples, run_example
-from harness import ROOT
-from small_models import scores_inputs
+
+from tools.conformance.documentation import examples, run_example
+from tools.fixtures.small_models import scores_inputs
+from tools.harness.paths import ROOT
 
 TOOLS = ROOT / ".venvs/tools"
 

@@ -11,10 +11,11 @@ import tritonclient.grpc as grpc
 import tritonclient.grpc.aio as grpc_aio
 import tritonclient.http as http
 import tritonclient.http.aio as http_aio
-from harness import serve
-from small_models import TYPES, extremes, scores_inputs
-from triton_calls import infer, to_arrays, to_inputs
 from tritonclient.utils import InferenceServerException
+
+from tools.conformance.triton_calls import infer, to_arrays, to_inputs
+from tools.fixtures.small_models import TYPES, extremes, scores_inputs
+from tools.harness.server import serve
 
 each_transport = pytest.mark.parametrize("transport", [http, grpc], ids=["http", "grpc"])
 

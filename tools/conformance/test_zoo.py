@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import requests
 import tritonclient.grpc
-from harness import ROOT, Reference, assert_same, serve
 from huggingface_hub import hf_hub_download
-from triton_calls import infer
+
+from tools.conformance.triton_calls import infer
+from tools.harness.paths import ROOT
+from tools.harness.reference import Reference, assert_same
+from tools.harness.server import serve
 
 CALLERS = 24
 MINILM = "Xenova/all-MiniLM-L6-v2"

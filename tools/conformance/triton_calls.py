@@ -3,8 +3,9 @@
 from types import ModuleType
 from typing import Any
 
-from harness import Arrays
 from tritonclient.utils import np_to_triton_dtype
+
+from tools.harness.reference import Arrays
 
 
 def to_inputs(transport: ModuleType, arrays: Arrays, **options: bool) -> list[Any]:

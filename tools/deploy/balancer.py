@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from programs import DEPLOY, free_port, running, wait_until_ok
+from tools.deploy.programs import DEPLOY, free_port, running, wait_until_ok
 
 CONFIG = (DEPLOY / "haproxy.cfg").read_text()
 

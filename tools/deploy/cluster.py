@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import DEPLOY, free_port, running, wait_for, wait_until_ok
+from tools.deploy.programs import DEPLOY, free_port, running, wait_for, wait_until_ok
 
 BIN = DEPLOY.parent / ".venvs/kubernetes/bin"
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import dense_model
-from programs import DEPLOY, JITNEY, Process, free_port, running, wait_until_ok
+from tools.deploy.programs import DEPLOY, JITNEY, Process, free_port, running, wait_until_ok
+from tools.fixtures import dense_model
 
 
 def image_variables(target: str) -> dict[str, str]:

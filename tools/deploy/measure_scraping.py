@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from statistics import median
 
-from harness import ROOT
-from programs import Process, cpu_seconds, free_port, get, jitney_at, loadtest
+from tools.deploy.programs import Process, cpu_seconds, free_port, get, jitney_at, loadtest
+from tools.harness.paths import ROOT
 
 MODELS = [f"model{number}" for number in range(100)]
 SCRAPES = 200

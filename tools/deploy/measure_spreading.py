@@ -5,8 +5,8 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
-from balancer import CONFIG, haproxy
-from programs import free_port, jitney_at, loadtest
+from tools.deploy.balancer import CONFIG, haproxy
+from tools.deploy.programs import free_port, jitney_at, loadtest
 
 # A fixed wait stands in for a slow run. Real work would make the replicas compete for this machine's cores.
 REPLICA = ["--demo", "--batch-timeout-micros=5000", "--max-batch-size=32", "--num-batch-threads=1"]

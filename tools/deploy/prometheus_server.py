@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from programs import DEPLOY, free_port, get, running, wait_until_ok
+
+from tools.deploy.programs import DEPLOY, free_port, get, running, wait_until_ok
 
 FILES = DEPLOY / "prometheus"
 

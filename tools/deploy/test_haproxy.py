@@ -5,8 +5,8 @@ import re
 import signal
 from contextlib import ExitStack
 
-from balancer import haproxy
-from programs import JITNEY, free_port, get, jitney_at, running, wait_for
+from tools.deploy.balancer import haproxy
+from tools.deploy.programs import JITNEY, free_port, get, jitney_at, running, wait_for
 
 PROTOCOLS = {"json": "rest", "grpc": "grpc"}
 # With the timeout, a replica always has requests under way when its signal comes.

@@ -6,10 +6,11 @@ import subprocess
 
 import pytest
 import yaml
-from cluster import BIN, cluster
-from container import container, image_variables
-from programs import DEPLOY, JITNEY, get, loadtest, status_of, wait_for
-from prometheus_server import FILES, prometheus
+
+from tools.deploy.cluster import BIN, cluster
+from tools.deploy.container import container, image_variables
+from tools.deploy.programs import DEPLOY, JITNEY, get, loadtest, status_of, wait_for
+from tools.deploy.prometheus_server import FILES, prometheus
 
 APPLY = ["apply", "--validate=strict"]
 DEFAULT_GRACE_SECONDS = 30

@@ -7,12 +7,14 @@ import subprocess
 import time
 from types import SimpleNamespace
 
-import dense_model
 import pytest
 import yaml
-from harness import ROOT, serve
-from programs import get, loadtest, status_of, wait_for
-from prometheus_server import FILES, prometheus
+
+from tools.deploy.programs import get, loadtest, status_of, wait_for
+from tools.deploy.prometheus_server import FILES, prometheus
+from tools.fixtures import dense_model
+from tools.harness.paths import ROOT
+from tools.harness.server import serve
 
 DASHBOARD = json.loads((FILES / "dashboard.json").read_text())
 [RULES] = (group["rules"] for group in yaml.safe_load((FILES / "alerts.yml").read_text())["groups"])

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from benchmark.environment import JITNEY, WORK, describe_machine, output_of
+from tools.bench.environment import JITNEY, WORK, describe_machine, output_of
 
 from . import checks, models, targets
 from .bare import Runtime, Session

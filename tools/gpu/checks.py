@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
-from benchmark.environment import JITNEY
+
+from tools.bench.environment import JITNEY
 
 from .bare import Runtime, Session
 from .models import Array, Model

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from benchmark.environment import CORES, JITNEY
+
+from tools.bench.environment import CORES, JITNEY
 
 from .models import Array, Model, Request
 from .plan import Failure, Plan

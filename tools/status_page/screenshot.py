@@ -8,9 +8,11 @@ import os
 import shutil
 import subprocess
 
-from harness import ROOT, serve
 from PIL import Image
 from playwright.sync_api import sync_playwright
+
+from tools.harness.paths import ROOT
+from tools.harness.server import serve
 
 # Callers, in five steps that outlast the charts' minute. Unlike a fixed rate, they overload no machine.
 LOADS = {"all-MiniLM-L6-v2": "4,8,16,12,24", "demo": "16,32,96,64,128"}

@@ -9,9 +9,10 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import serve
 from onnx import TensorProto, helper, save
 from playwright.sync_api import expect, sync_playwright
+
+from tools.harness.server import serve
 
 MARKUP = "<img src=x onerror='alert(1)'>\"$(false)`false`&amp;"
 NAME, INPUT, OUTPUT = f"model{MARKUP}", f"</td>in{MARKUP}", f"<script>out{MARKUP}"

@@ -1,0 +1,1 @@
+"""Tests the files in `deploy/` with the real programs that read them, all on loopback."""
