@@ -31,23 +31,40 @@
 //! - A caller is answered when its deadline falls due, even while every worker is busy.
 //! - An idle pool uses no CPU, and replies can be awaited on any executor.
 
+#[path = "runtime/builder.rs"]
 mod builder;
+#[path = "cost/curve.rs"]
 mod cost;
+#[path = "runtime/driver.rs"]
 mod driver;
+#[path = "types/error.rs"]
 mod error;
+#[path = "types/function.rs"]
 mod function;
+#[path = "runtime/handle.rs"]
 mod handle;
+#[path = "types/task.rs"]
 mod job;
+#[path = "types/layout.rs"]
 mod layout;
+#[path = "types/observer.rs"]
 mod observer;
 mod policy;
+#[path = "runtime/pool.rs"]
 mod pool;
+#[path = "runtime/calibrate.rs"]
 mod rehearsal;
+#[path = "types/request.rs"]
 mod request;
+#[path = "runtime/running.rs"]
 mod riders;
+#[path = "runtime/execute.rs"]
 mod run;
+#[path = "types/settings.rs"]
 mod settings;
+#[path = "cost/stopwatch.rs"]
 mod stopwatch;
+#[path = "types/ticket.rs"]
 mod ticket;
 
 pub use builder::QueueBuilder;

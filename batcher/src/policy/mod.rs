@@ -15,17 +15,22 @@
 
 mod admission;
 mod backlog;
+#[path = "concurrency.rs"]
 mod crowd;
+#[path = "../cost/forecast.rs"]
 mod forecast;
 mod lane;
 mod lanes;
 mod lengths;
 mod parties;
+#[path = "aging.rs"]
 mod passing;
 mod queue;
+#[path = "../runtime/retries.rs"]
 mod retries;
 mod rules;
 mod scheduler;
+#[path = "../cost/shapes.rs"]
 mod shapes;
 #[cfg(test)]
 mod tests;
