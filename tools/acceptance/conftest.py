@@ -2,18 +2,17 @@
 
 import json
 import os
-import socket
 import subprocess
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import jsonschema
 import pytest
 
-JITNEY = os.environ.get("JITNEY", "jitney")
-SCHEMA = Path(__file__).parent.parent / "results.schema.json"
+from tools.harness.paths import JITNEY, ROOT
+from tools.harness.server import serve
+
+SCHEMA = ROOT / "loadtest/results.schema.json"
 
 
 def forbid_unknown_fields(node):
@@ -63,23 +62,8 @@ def loadtest(tmp_path, validate):
 
 @pytest.fixture
 def demo():
-    """`jitney serve --demo`, as its process and its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen(
-        [JITNEY, "serve", "--demo", "--port", str(port)], stdout=subprocess.DEVNULL
-    ) as server:
-        try:
-            ready = [JITNEY, "loadtest", url, "--warmup", "0", "--duration", "50ms"]
-            # The first start may have to install ONNX Runtime.
-            deadline = time.monotonic() + 300
-            while subprocess.run(ready, capture_output=True, check=False).returncode != 0:
-                assert server.poll() is None and time.monotonic() < deadline
-                time.sleep(0.1)
-            yield server, url
-        finally:
-            server.kill()
+    with serve("--demo") as server:
+        yield server
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -2,28 +2,22 @@
 
 import itertools
 import json
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tools.acceptance.conftest import JITNEY
+from tools.harness.browser import chromium
+from tools.harness.paths import JITNEY, ROOT
 
-FIXTURES = sorted((Path(__file__).parent.parent / "tests/fixtures").glob("*.json"))
+FIXTURES = sorted((ROOT / "loadtest/tests/fixtures").glob("*.json"))
 MARKUP = "</td></title><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
 
 
 @pytest.fixture
 def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium")
-        )
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 1200, "height": 900})
-        browser.close()
 
 
 def test_stored_results_fit_the_schema(validate):
@@ -34,7 +28,7 @@ def test_stored_results_fit_the_schema(validate):
 
 def test_the_page_draws_its_charts_and_fetches_nothing(demo, loadtest, page, tmp_path):
     report = tmp_path / "report.html"
-    runs = loadtest(demo[1], "-c 1,64 --warmup 0 --duration 1s --html", report).results()["runs"]
+    runs = loadtest(demo.url, "-c 1,64 --warmup 0 --duration 1s --html", report).results()["runs"]
     requests, messages = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: messages.append(message.text))

@@ -12,7 +12,7 @@ import pytest
 
 @pytest.mark.parametrize("load", ["--concurrency 4", "--rate 200", "--sweep"])
 def test_ctrl_c_prints_the_results_so_far(demo, loadtest, load):
-    test = loadtest(demo[1], f"{load} --warmup 0 --duration 1h")
+    test = loadtest(demo.url, f"{load} --warmup 0 --duration 1h")
     time.sleep(1.5)
     test.send_signal(signal.SIGINT)
     results = test.results(exit_code=130)
@@ -24,18 +24,18 @@ def test_ctrl_c_prints_the_results_so_far(demo, loadtest, load):
 
 def test_progress_is_shown_on_a_terminal_only(demo, loadtest):
     screen, terminal = pty.openpty()
-    loadtest(demo[1], "--rate 100 --warmup 0 --duration 1s", stderr=terminal).results()
+    loadtest(demo.url, "--rate 100 --warmup 0 --duration 1s", stderr=terminal).results()
     os.set_blocking(screen, False)
     assert re.search(r"100/s, 0 of 1 s: .*p99", os.read(screen, 1 << 16).decode())
 
-    piped = loadtest(demo[1], "--rate 100 --warmup 0 --duration 1s")
+    piped = loadtest(demo.url, "--rate 100 --warmup 0 --duration 1s")
     piped.results()
     assert piped.log == ""
 
 
 @pytest.mark.parametrize("load", ["--concurrency 64", "--rate 5k --max-connections 64"])
 def test_memory_does_not_grow_with_the_duration(demo, loadtest, load):
-    test = loadtest(demo[1], f"{load} --warmup 0 --duration 21s")
+    test = loadtest(demo.url, f"{load} --warmup 0 --duration 21s")
 
     def resident_kib_after(seconds):
         time.sleep(seconds)

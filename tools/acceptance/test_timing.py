@@ -16,9 +16,8 @@ def pause(process, after, seconds):
 
 
 def test_a_pause_of_seven_seconds_in_ten_shows_in_the_median(demo, loadtest):
-    server, url = demo
-    test = loadtest(url, "--rate 100 --arrivals uniform --warmup 0 --duration 10s")
-    pause(server, after=1, seconds=7)
+    test = loadtest(demo.url, "--rate 100 --arrivals uniform --warmup 0 --duration 10s")
+    pause(demo.process, after=1, seconds=7)
     [run] = test.results()["runs"]
     # Three in ten are prompt, and the others wait evenly from 0 to 7 s. If the server's listen queue
     # overflows, the kernel's retries add to that.
@@ -54,12 +53,12 @@ def test_capacity_is_within_a_tenth_of_one_workers(scripted, loadtest):
 
 
 def test_requests_leave_well_within_a_millisecond_of_their_time(demo, loadtest):
-    [run] = loadtest(demo[1], "--rate 500 --duration 2s").results()["runs"]
+    [run] = loadtest(demo.url, "--rate 500 --duration 2s").results()["runs"]
     assert run["generator"]["send_lag_seconds"]["p50"] < 0.0003
 
 
 def test_a_generator_that_is_held_up_blames_itself(demo, loadtest):
-    test = loadtest(demo[1], "--rate 200 --warmup 0 --duration 2s")
+    test = loadtest(demo.url, "--rate 200 --warmup 0 --duration 2s")
     pause(test, after=0.5, seconds=0.5)
     test.results()
     assert "the generator fell behind" in test.report

@@ -1,12 +1,6 @@
-"""Jitney against its peers. `bench/run` starts it, and docs/performance.md describes the method."""
+"""Jitney against its peers. `tools/run bench` starts it, and docs/performance.md describes the method."""
 
 import os
 
-# Before anything imports onnxruntime. The servers inherit these.
-os.environ.update(
-    ORT_DISABLE_TELEMETRY="1",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    DO_NOT_TRACK="1",
-    OTEL_SDK_DISABLED="true",
-    OPENBLAS_NUM_THREADS="1",
-)
+# This runs before numpy is imported, and the servers inherit it.
+os.environ.update(OTEL_SDK_DISABLED="true", OPENBLAS_NUM_THREADS="1")

@@ -1,32 +1,29 @@
-"""Benchmarks Jitney and its peers. Each step adds to bench/results.json, so they can be run apart."""
+"""Benchmarks Jitney and its peers. Each step adds to results.json, so they can be run apart."""
 
 import argparse
 import json
-import resource
-import shutil
-import signal
-import subprocess
-import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .compare import SEARCHED, best_settings, measure, search
-from .defaults import TUNABLE, check_defaults
-from .duels import check_duels
-from .embeddings import check_embeddings, search_embeddings
-from .embeddings_report import write_embeddings_report
-from .environment import BENCH, WORK, describe_machine
-from .growth import check_growth
-from .harness import check_harness
-from .micro import run_micro
-from .overload import SCENARIOS
-from .report import write_report
-from .scheduling_report import write_scheduling_report
-from .server import BenchmarkError
-from .targets_report import write_targets_report
-from .workloads import WORKLOADS
+from tools.bench.report.embeddings_report import write_embeddings_report
+from tools.bench.report.page import write_report
+from tools.bench.report.scheduling_report import write_scheduling_report
+from tools.bench.report.targets_report import write_targets_report
+from tools.bench.rounds import best_settings
+from tools.bench.servers.contender import run_to_the_end
+from tools.bench.steps.defaults import TUNABLE, check_defaults
+from tools.bench.steps.duels import check_duels
+from tools.bench.steps.embeddings import check_embeddings, search_embeddings
+from tools.bench.steps.generator_cost import check_harness
+from tools.bench.steps.growth import check_growth
+from tools.bench.steps.micro import run_micro
+from tools.bench.steps.overload import SCENARIOS
+from tools.bench.steps.peers import SEARCHED, measure, search
+from tools.bench.workloads import WORKLOADS
+from tools.harness.measuring import describe_machine
 
-RESULTS = BENCH / "results.json"
+RESULTS = Path(__file__).with_name("results.json")
 STEPS = [
     "search",
     "measure",
@@ -44,7 +41,7 @@ STEPS = [
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        "bench/run", description=__doc__, epilog="With no options, it does everything."
+        "tools/run bench", description=__doc__, epilog="With no options, it does everything."
     )
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
@@ -71,7 +68,6 @@ def save(results: dict[str, Any]) -> None:
 def main() -> None:
     arguments = parse_arguments()
     results: dict[str, Any] = {key: {} for key in ["searched", "measured", *STEPS[2:-1]]}
-    shutil.rmtree(WORK / "servers", ignore_errors=True)
     if RESULTS.exists():
         results |= json.loads(RESULTS.read_text())
 
@@ -118,15 +114,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # The servers have sessions of their own, so only an orderly exit stops them.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    # A flood holds thousands of connections open, and the servers inherit this.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    try:
-        main()
-    except (BenchmarkError, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}\n{getattr(error, 'stdout', None) or ''}".strip())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_to_the_end(main)

@@ -3,21 +3,22 @@
 import itertools
 import json
 import resource
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from statistics import linear_regression
-from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
-from .environment import JITNEY, WORK, output_of
-from .server import BenchmarkError, Server
-from .wire import Format
-from .workloads import Request, Settings, Workload, shape_of
+from tools.bench.servers.contender import Contender
+from tools.bench.wire import Format, Request
+from tools.bench.workloads import Settings, Workload, shape_of
+from tools.harness.loadtest import Level, loadtest
+from tools.harness.paths import WORK
+from tools.harness.processes import Failure, output_of
 
 WRK_SCRIPT = Path(__file__).with_name("wrk.lua")
 
@@ -39,17 +40,13 @@ class Cost(NamedTuple):
     server_cores: float
 
 
-# One of the `runs` in loadtest/results.schema.json.
-Level = dict[str, Any]
-
-
-def wrk(server: Server, seconds: int) -> Run:
+def wrk(server: Contender, seconds: int) -> Run:
     bodies = server.bodies if server.workload.has_mixed_shapes else server.bodies[:1]
     requests = [http_request(f"POST {server.launch.route}", body.headers, body.data) for body in bodies]
     return wrk_with(server, seconds, requests)
 
 
-def empty_handler(jitney: Server, seconds: int) -> Run:
+def empty_handler(jitney: Contender, seconds: int) -> Run:
     """Jitney's HTTP stack with nothing to do."""
     return wrk_with(jitney, seconds, [http_request("GET /v2/health/live", {}, b"")])
 
@@ -60,7 +57,7 @@ def http_request(line: str, headers: dict[str, str], body: bytes) -> bytes:
     return "\r\n".join([*head, "", ""]).encode() + body
 
 
-def wrk_with(server: Server, seconds: int, requests: list[bytes]) -> Run:
+def wrk_with(server: Contender, seconds: int, requests: list[bytes]) -> Run:
     paths = [server.place.folder / f"request-{index}" for index in range(len(requests))]
     for path, request in zip(paths, requests, strict=True):
         path.write_bytes(request)
@@ -75,9 +72,7 @@ def wrk_with(server: Server, seconds: int, requests: list[bytes]) -> Run:
     output, cost = timed(server, seconds, command)
     summary = json.loads(output.splitlines()[-1])
     if summary["errors"]:
-        raise BenchmarkError(
-            f"{server.name} failed {summary['errors']} requests; see {server.place.folder}/log"
-        )
+        raise Failure(f"{server.name} failed {summary['errors']} requests; see {server.place.folder}/log")
     rate = summary["requests"] / summary["seconds"]
     if times := summary["reply_times"]:
         # A count leaves out the batches that were running at the end, which would penalize large, slow ones.
@@ -91,12 +86,12 @@ def wrk_with(server: Server, seconds: int, requests: list[bytes]) -> Run:
     }
 
 
-def loadtest_grpc(server: Server, seconds: int) -> Run:
+def loadtest_grpc(server: Contender, seconds: int) -> Run:
     flags = ["--protocol=grpc", f"--concurrency={server.workload.connections}", "--warmup=500ms", "--verify"]
-    return loadtest(server, f"127.0.0.1:{server.launch.grpc_port}", seconds, *flags)
+    return costed_loadtest(server, f"127.0.0.1:{server.launch.grpc_port}", seconds, *flags)
 
 
-def loadtest(server: Server, url: str, seconds: int, *flags: str) -> Run:
+def costed_loadtest(server: Contender, url: str, seconds: int, *flags: str) -> Run:
     command = partial(level, url, server.workload, seconds, "--max-error-rate=0", *flags)
     run, cost = timed(server, seconds, command)
     return {
@@ -107,7 +102,7 @@ def loadtest(server: Server, url: str, seconds: int, *flags: str) -> Run:
     }
 
 
-def closed_loop(server: Server, connections: int, seconds: float) -> Run:
+def closed_loop(server: Contender, connections: int, seconds: float) -> Run:
     is_heavy = server.workload.is_heavy
     # Long enough for every caller to have had a reply.
     warmup = "400ms" if is_heavy and connections > 8 else "150ms"
@@ -129,7 +124,7 @@ def open_loop(url: str, workload: Workload, rate: float, seconds: float, *flags:
     """Errors are results here. The caller wakes the server, so that several of these can run at once."""
     run = level(url, workload, seconds, rest_flag(workload), f"--rate={rate:.1f}", *flags)
     if run["generator"]["waited_for_connection"]:
-        raise BenchmarkError("the generator ran out of connections and fell behind; raise `ulimit -Hn`")
+        raise Failure("the generator ran out of connections and fell behind; raise `ulimit -Hn`")
     return run
 
 
@@ -143,12 +138,7 @@ def level(url: str, workload: Workload, seconds: float, *flags: str) -> Level:
 
 
 def run_loadtest(url: str, seconds: float, *flags: str) -> Level:
-    with tempfile.TemporaryDirectory() as folder:
-        results = Path(folder) / "loadtest.json"
-        duration = f"--duration={round(seconds * 1000)}ms"
-        output_of(JITNEY, "loadtest", url, duration, f"--json={results}", *flags)
-        run: Level = json.loads(results.read_text())["runs"][0]
-    return run
+    return loadtest(url, f"--duration={round(seconds * 1000)}ms", *flags)[0]
 
 
 @cache
@@ -158,7 +148,7 @@ def requests_file(workload: Workload) -> Path:
     return path
 
 
-def timed(server: Server, seconds: int, generate: Callable[[], Output]) -> tuple[Output, Cost]:
+def timed(server: Contender, seconds: int, generate: Callable[[], Output]) -> tuple[Output, Cost]:
     """Wakes the server for a generator that runs for at least `seconds`."""
     with server.awake(), ThreadPoolExecutor() as background:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)

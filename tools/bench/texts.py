@@ -11,9 +11,9 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from .environment import CORES
-from .wire import Body, Format
-from .workloads import Array, Request, Workload, token_inputs
+from tools.bench.wire import Array, Body, Format, Request
+from tools.bench.workloads import Workload, token_inputs
+from tools.harness.measuring import CORES
 
 MODEL = "all-MiniLM-L6-v2"
 REPOSITORY = f"Xenova/{MODEL}"

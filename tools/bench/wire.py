@@ -5,11 +5,14 @@ import enum
 import json
 from dataclasses import dataclass, field
 from email.message import Message
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .workloads import Array, Request
+Array: TypeAlias = NDArray[Any]
+# An array for each of the model's inputs, in their order.
+Request = dict[str, Array]
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 

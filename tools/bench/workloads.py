@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
-from .environment import CORES
-from .models import model_file
-
-Array: TypeAlias = NDArray[Any]
-# One row for each of the model's inputs, in their order.
-Request = dict[str, Array]
+from tools.bench.models import model_file
+from tools.bench.wire import Array, Request
+from tools.harness.measuring import CORES
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ ADDRESS = "127.0.0.1:8000"
 EXAMPLE = re.compile(r"```(sh|python)\n((?:(?!```).)*)```\s*```text\n(.*?)```", re.DOTALL)
 # Examples that mention these need what only that suite installs.
 SUITES = {
-    "grpcurl": "tools",
+    "grpcurl": "cli_clients",
     "tensorflow_serving": "tf_serving",
     "/v1/embeddings": "embeddings",
     "/rerank": "embeddings",

@@ -4,25 +4,20 @@ import base64
 import json
 import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
 
 from tools.conformance.documentation import examples, run_example
 from tools.fixtures.small_models import scores_inputs
-from tools.harness.paths import ROOT
-
-TOOLS = ROOT / ".venvs/tools"
-
-
-def output_of(*command):
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
+from tools.harness.install import perf_analyzer_command
+from tools.harness.paths import PROGRAMS
+from tools.harness.processes import output_of
 
 
 def grpcurl(server, *words, message=None):
     data = [] if message is None else ["-d", json.dumps(message)]
-    return output_of(TOOLS / "bin/grpcurl", "-plaintext", *data, server.address, *words)
+    return output_of(PROGRAMS / "grpcurl", "-plaintext", *data, server.address, *words, timeout=120)
 
 
 def test_grpcurl_finds_the_services_by_reflection(server):
@@ -60,18 +55,15 @@ def test_grpcurl_infers_with_typed_contents(server, reference):
     "options", ["-i http", "-i http --async", "-i grpc --async", "-i grpc --streaming --async"]
 )
 def test_perf_analyzer_prints_server_side_times(server, options):
-    glibc = TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
-    loader = [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{TOOLS / 'lib'}"]
-    program = TOOLS / "perf/perf_analyzer/bin/perf_analyzer"
-    program.chmod(0o755)
     # Any three windows count as stable, since this checks the protocol and not the speed.
     load = ["--concurrency-range", "8", "--measurement-interval", "400", "--stability-percentage", "999"]
-    report = output_of(*loader, program, "-m", "scores", "-u", server.address, *load, *options.split())
+    flags = ["-m", "scores", "-u", server.address, *load, *options.split()]
+    report = output_of(*perf_analyzer_command(), *flags, timeout=120)
     times = re.search(r"queue (\d+) usec .* compute infer (\d+) usec", report)
     assert times and int(times[1]) > 0 and int(times[2]) > 0, report
 
 
-@pytest.mark.parametrize("example", examples("tools"), ids=str)
+@pytest.mark.parametrize("example", examples("cli_clients"), ids=str)
 def test_the_manuals_examples(server, example, monkeypatch):
-    monkeypatch.setenv("PATH", str(TOOLS / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     run_example(example, server)

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tools.deploy.programs import DEPLOY, free_port, running, wait_until_ok
+from tools.harness.paths import DEPLOY
+from tools.harness.processes import free_port, running, wait_until_ok
 
 CONFIG = (DEPLOY / "haproxy.cfg").read_text()
 

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.deploy.programs import DEPLOY, free_port, running, wait_for, wait_until_ok
-
-BIN = DEPLOY.parent / ".venvs/kubernetes/bin"
+from tools.harness.paths import PROGRAMS
+from tools.harness.processes import free_port, running, wait_for, wait_until_ok
 
 
 @dataclass
@@ -19,7 +18,7 @@ class Cluster:
 
     def attempt(self, *arguments: str | Path, input: object = None) -> subprocess.CompletedProcess[str]:
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.kubeconfig.parent}/cache"]
-        command = [BIN / "kubectl", *flags, "--warnings-as-errors", *arguments]
+        command = [PROGRAMS / "kubectl", *flags, "--warnings-as-errors", *arguments]
         return subprocess.run(command, input=json.dumps(input), capture_output=True, text=True)
 
     def kubectl(self, *arguments: str | Path, input: object = None) -> str:
@@ -32,7 +31,7 @@ class Cluster:
 def cluster(folder: Path) -> Iterator[Cluster]:
     store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     port, token, key = free_port(), secrets.token_hex(), folder / "accounts.key"
-    subprocess.run([BIN / "openssl", "genrsa", "-out", key], check=True)
+    subprocess.run([PROGRAMS / "openssl", "genrsa", "-out", key], check=True)
     (folder / "tokens.csv").write_text(f"{token},tester,1,system:masters\n")
     server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": f"{folder}/apiserver.crt"}
     kubeconfig = {
@@ -64,9 +63,9 @@ def cluster(folder: Path) -> Iterator[Cluster]:
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
     ]
-    with running(BIN / "etcd", *etcd) as process:
+    with running(PROGRAMS / "etcd", *etcd) as process:
         wait_until_ok(f"{store}/health", process)
-        with running(BIN / "kube-apiserver", *api_server):
+        with running(PROGRAMS / "kube-apiserver", *api_server):
             started = Cluster(folder / "kubeconfig")
             wait_for("the API server", lambda: started.attempt("get", "--raw=/readyz").returncode == 0)
             yield started

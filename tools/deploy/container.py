@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tools.deploy.programs import DEPLOY, JITNEY, Process, free_port, running, wait_until_ok
 from tools.fixtures import dense_model
+from tools.harness.paths import DEPLOY, JITNEY
+from tools.harness.processes import Process, free_port, wait_until_ok
+from tools.harness.server import serve
 
 
 def image_variables(target: str) -> dict[str, str]:
@@ -58,7 +60,8 @@ def container(spec: Any, root: Path) -> Iterator[Container]:
     installer = {name: moved(value) for name, value in image_variables("installer").items()}
     subprocess.run([JITNEY, "runtime", "install"], env=os.environ | installer, check=True)
 
-    with running(JITNEY, *arguments, env=variables | {"PATH": ""}) as process:
-        started = Container(spec, process, ports)
-        wait_until_ok(started.probe("readiness"), process)
+    assert arguments[0] == "serve"
+    with serve(*arguments[1:], port=None, env=variables | {"PATH": ""}) as server:
+        started = Container(spec, server.process, ports)
+        wait_until_ok(started.probe("readiness"), server.process)
         yield started

@@ -11,7 +11,8 @@ from typing import Any
 
 import yaml
 
-from tools.deploy.programs import DEPLOY, free_port, get, running, wait_until_ok
+from tools.harness.paths import DEPLOY
+from tools.harness.processes import free_port, get, running, wait_until_ok
 
 FILES = DEPLOY / "prometheus"
 

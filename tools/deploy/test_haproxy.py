@@ -6,13 +6,19 @@ import signal
 from contextlib import ExitStack
 
 from tools.deploy.balancer import haproxy
-from tools.deploy.programs import JITNEY, free_port, get, jitney_at, running, wait_for
+from tools.harness.paths import JITNEY
+from tools.harness.processes import free_port, get, running, wait_for
+from tools.harness.server import serve
 
 PROTOCOLS = {"json": "rest", "grpc": "grpc"}
 # With the timeout, a replica always has requests under way when its signal comes.
 REPLICA = ["--demo", "--shutdown-delay=3s", "--batch-timeout-micros=20000", "--num-batch-threads=1"]
 DISTINCT = 8
 LOAD = ["--verify", f"--distinct={DISTINCT}", "--concurrency=24", "--warmup=0", "--duration=5m"]
+
+
+def replica(port):
+    return serve(*REPLICA, port=port, check_exit=False)
 
 
 def answered(port, protocol):
@@ -29,7 +35,7 @@ def restart_each_replica(stop, folder):
     """The old replicas' exit codes, and each protocol's results."""
     ports = [free_port() for _ in range(3)]
     with ExitStack() as stack:
-        replicas = {port: stack.enter_context(jitney_at(port, *REPLICA)) for port in ports}
+        replicas = {port: stack.enter_context(replica(port)).process for port in ports}
         command = [JITNEY, "loadtest", stack.enter_context(haproxy(ports)), *LOAD]
         loads = [
             stack.enter_context(running(*command, f"--protocol={it}", f"--json={folder / it}"))
@@ -39,7 +45,7 @@ def restart_each_replica(stop, folder):
             wait_for_load(port)
             old.send_signal(stop)
             old.wait()
-            stack.enter_context(jitney_at(port, *REPLICA))
+            stack.enter_context(replica(port))
             wait_for_load(port)
         for load in loads:
             load.send_signal(signal.SIGINT)

@@ -7,10 +7,12 @@ import subprocess
 import pytest
 import yaml
 
-from tools.deploy.cluster import BIN, cluster
+from tools.deploy.cluster import cluster
 from tools.deploy.container import container, image_variables
-from tools.deploy.programs import DEPLOY, JITNEY, get, loadtest, status_of, wait_for
 from tools.deploy.prometheus_server import FILES, prometheus
+from tools.harness.loadtest import loadtest
+from tools.harness.paths import DEPLOY, JITNEY, PROGRAMS
+from tools.harness.processes import get, status_of, wait_for
 
 APPLY = ["apply", "--validate=strict"]
 DEFAULT_GRACE_SECONDS = 30
@@ -116,11 +118,11 @@ def test_prometheus_finds_a_pod_and_gives_the_autoscaler_its_metric(api, root, t
         status = json.dumps({"status": {"phase": "Running", "podIP": "127.0.0.1"}})
         api.kubectl("patch", "pod/one", "--subresource=status", "--type=merge", "--patch", status)
 
-        with prometheus(config, tmp_path, BIN / "prometheus") as scraper:
+        with prometheus(config, tmp_path, PROGRAMS / "prometheus") as scraper:
             [name] = wait_for("a first scrape", lambda: scraper.values(rule["seriesQuery"], "__name__"))
             assert re.search(rule["name"]["matches"], name)
             assert len(scraper.call("targets")["activeTargets"]) == 1
-            loadtest(started.url("inference"), "--duration=2s")
+            loadtest(started.url("inference"), "--duration=2s", may_fail=True)
             parts = {"Series": name, "LabelMatchers": 'namespace="default",pod=~"one|two"', "GroupBy": "pod"}
             query = re.sub(r"<<\.(\w+)>>", lambda match: parts[match[1]], rule["metricsQuery"])
             [(found, utilization)] = scraper.values(query, "pod").items()

@@ -10,10 +10,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tools.deploy.programs import get, loadtest, status_of, wait_for
 from tools.deploy.prometheus_server import FILES, prometheus
 from tools.fixtures import dense_model
+from tools.harness.loadtest import loadtest
 from tools.harness.paths import ROOT
+from tools.harness.processes import get, status_of, wait_for
 from tools.harness.server import serve
 
 DASHBOARD = json.loads((FILES / "dashboard.json").read_text())
@@ -54,7 +55,8 @@ def scene(tmp_path_factory):
             runs, ends = {}, {}
             for name, (_, load) in CASES.items():
                 flags = [f"--model={name}", f"--duration={SECONDS}s", "--warmup=0", *load.split()]
-                runs[name], ends[name] = loadtest(server.url, *flags), time.time()
+                [runs[name]] = loadtest(server.url, *flags, may_fail=True)
+                ends[name] = time.time()
             assert status_of(f"{server.url}/v2/models/batching/infer", b"{}") == 400
             newer = f"timestamp(jitney_build_info) > {time.time()}"
             wait_for("a last scrape", lambda: scraper.values(newer, "job"))

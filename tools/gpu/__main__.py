@@ -8,12 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from tools.bench.environment import JITNEY, WORK, describe_machine, output_of
-
-from . import checks, models, targets
-from .bare import Runtime, Session
-from .plan import REAL, REHEARSAL, Failure, Plan, Row
-from .server import serve
+from tools.gpu import checks, models, targets
+from tools.gpu.bare import Runtime, Session
+from tools.gpu.plan import REAL, REHEARSAL, Plan, Row
+from tools.gpu.server import serve_model
+from tools.harness.measuring import describe_machine
+from tools.harness.paths import JITNEY, WORK
+from tools.harness.processes import Failure, Process, output_of
 
 REHEARSAL_NOTE = "**A REHEARSAL on the CPU, with tiny stand-ins for the models. Its figures mean nothing.**"
 
@@ -28,11 +29,11 @@ def find_runtime(plan: Plan) -> tuple[Runtime, str]:
     return Runtime(library[2]), f"{card[1] if card and plan.is_on_gpu else 'No GPU'}, {library[1]}"
 
 
-def one_model(plan: Plan, runtime: Runtime, model: models.Model, exit_codes: list[int]) -> Iterator[Row]:
-    with serve(plan, model, exit_codes) as batched:
+def one_model(plan: Plan, runtime: Runtime, model: models.Model, started: list[Process]) -> Iterator[Row]:
+    with serve_model(plan, model, started) as batched:
         yield from checks.answers(plan, runtime, batched)
         with (
-            serve(plan, model, exit_codes, "--max-batch-size=1") as unbatched,
+            serve_model(plan, model, started, "--max-batch-size=1") as unbatched,
             closing(Session(runtime, model, plan.is_on_gpu)) as bare,
         ):
             yield from targets.speed(plan, bare, batched, unbatched)
@@ -53,7 +54,7 @@ def table_line(row: Row) -> str:
 
 
 def main() -> int:
-    plan, started = REHEARSAL if "--rehearse" in sys.argv else REAL, time.monotonic()
+    plan, start_time = REHEARSAL if "--rehearse" in sys.argv else REAL, time.monotonic()
     runtime, description = find_runtime(plan)
     folder = WORK / ("gpu" if plan.is_on_gpu else "gpu-rehearsal")
     shutil.rmtree(folder, ignore_errors=True)
@@ -63,20 +64,20 @@ def main() -> int:
     print(f"{description}. The models and the servers' logs are in {folder}.", file=sys.stderr)
 
     resnet, bert = models.resnet50(folder, plan.shrink), models.bert(folder, plan.shrink)
-    exit_codes: list[int] = []
+    started: list[Process] = []
     parts = {
         "A missing device": checks.missing_device(plan),
-        "Mixed rows": checks.rows_stay_apart(plan, models.row_mixer(folder), exit_codes),
-        resnet.title: one_model(plan, runtime, resnet, exit_codes),
-        bert.title: one_model(plan, runtime, bert, exit_codes),
-        "Mixed lengths": targets.first_seconds(plan, bert, exit_codes),
-        "SIGTERM": checks.clean_exits(exit_codes),
+        "Mixed rows": checks.rows_stay_apart(plan, models.row_mixer(folder), started),
+        resnet.title: one_model(plan, runtime, resnet, started),
+        bert.title: one_model(plan, runtime, bert, started),
+        "Mixed lengths": targets.first_seconds(plan, bert, started),
+        "SIGTERM": checks.clean_exits(started),
     }
     rows = []
     for title, part in parts.items():
         for row in or_failure(title, part):
             # So that a run that is cut short still leaves its figures.
-            print(f"[{time.monotonic() - started:3.0f} s] {table_line(row)}", file=sys.stderr)
+            print(f"[{time.monotonic() - start_time:3.0f} s] {table_line(row)}", file=sys.stderr)
             rows.append(row)
 
     if not plan.is_on_gpu:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from .models import Array, Model, Request
-from .plan import Failure
+from tools.bench.wire import Array, Request
+from tools.gpu.models import Model
+from tools.harness.processes import Failure
 
 # Places in `OrtApi`, to which releases only append.
 SLOTS = {

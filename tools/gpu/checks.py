@@ -7,19 +7,21 @@ from contextlib import closing
 
 import numpy as np
 
-from tools.bench.environment import JITNEY
-
-from .bare import Runtime, Session
-from .models import Array, Model
-from .plan import TOLERANCE, Failure, Plan, Row
-from .server import START_SECONDS, Server, encode, serve
+from tools.bench.wire import Array, Format
+from tools.gpu.bare import Runtime, Session
+from tools.gpu.models import Model
+from tools.gpu.plan import TOLERANCE, Plan, Row
+from tools.gpu.server import ServedModel, serve_model
+from tools.harness.paths import JITNEY
+from tools.harness.processes import Failure, Process
+from tools.harness.server import START_SECONDS
 
 
 def difference(found: Array, expected: Array) -> float:
     return float(np.abs(found - expected).max() / np.abs(expected).max())
 
 
-def answers(plan: Plan, runtime: Runtime, server: Server) -> Iterator[Row]:
+def answers(plan: Plan, runtime: Runtime, server: ServedModel) -> Iterator[Row]:
     model = server.model
     with closing(Session(runtime, model, is_on_gpu=False)) as cpu:
         expected = [cpu.answer(request) for request in model.requests]
@@ -31,7 +33,7 @@ def answers(plan: Plan, runtime: Runtime, server: Server) -> Iterator[Row]:
     yield Row(claim, f"off by {worst:.1e} of the largest value", bool(worst <= TOLERANCE))
 
     inputs = model.path.with_suffix(".jsonl")
-    inputs.write_bytes(b"\n".join(map(encode, model.requests)))
+    inputs.write_bytes(b"\n".join(Format.OIP_JSON.encode(it).data for it in model.requests))
     flags = ["--verify", f"--tolerance={TOLERANCE:.0%}", f"--input={inputs}", "--concurrency=64"]
     [level] = server.load(plan.level_seconds, *flags)
     rows = level["batch_size"]["mean"]
@@ -39,9 +41,9 @@ def answers(plan: Plan, runtime: Runtime, server: Server) -> Iterator[Row]:
     yield Row(f"{model.title}: `loadtest --verify` passes at {TOLERANCE:.0%}, in batches", found, rows > 1)
 
 
-def rows_stay_apart(plan: Plan, mixer: Model, exit_codes: list[int]) -> Iterator[Row]:
+def rows_stay_apart(plan: Plan, mixer: Model, started: list[Process]) -> Iterator[Row]:
     # With this wait, a server that was willing to merge would.
-    with serve(plan, mixer, exit_codes, "--batch-timeout-micros=5000") as server:
+    with serve_model(plan, mixer, started, "--batch-timeout-micros=5000") as server:
         [level] = server.load(plan.level_seconds / 2, "--concurrency=16")
     is_alone = (level["batch_size"] or {"mean": 1})["mean"] == 1
     yield Row(f"{mixer.title} is not merged", server.verdict, is_alone)
@@ -56,5 +58,6 @@ def missing_device(plan: Plan) -> Iterator[Row]:
     yield Row("A missing device is refused by name", found, done.returncode == 1 and expected in done.stderr)
 
 
-def clean_exits(codes: list[int]) -> Iterator[Row]:
+def clean_exits(started: list[Process]) -> Iterator[Row]:
+    codes = [process.returncode for process in started]
     yield Row("SIGTERM exits with 0", f"exit codes {codes}", set(codes) == {0})

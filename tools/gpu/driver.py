@@ -1,7 +1,6 @@
-"""Prints why there is no GPU, if so, and exits with 1. It runs before anything is installed or built."""
+"""Says why there is no GPU, if so. It runs before anything is installed or built."""
 
 import ctypes
-import sys
 
 NO_DEVICE = 100
 
@@ -14,8 +13,3 @@ def why_no_gpu() -> str | None:
     if code == NO_DEVICE:
         return "the NVIDIA driver finds no GPU"
     return f"the NVIDIA driver fails with CUDA error {code}" if code else None
-
-
-if __name__ == "__main__" and (reason := why_no_gpu()):
-    print(reason)
-    sys.exit(1)

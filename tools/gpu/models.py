@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
-Array: TypeAlias = NDArray[Any]
-Request: TypeAlias = dict[str, Array]
+from tools.bench.wire import Array, Request
+from tools.fixtures.graph import Graph
+
 TOKENS = 128
 
 
@@ -23,22 +22,10 @@ class Model:
     requests: list[Request]
 
 
-class Graph:
+class RandomGraph(Graph):
     def __init__(self) -> None:
+        super().__init__()
         self.random = np.random.default_rng(0)
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is the name of an earlier result, or else a constant."""
-        names = [it if isinstance(it, str) else self.constant(np.asarray(it)) for it in inputs]
-        self.nodes.append(helper.make_node(operator, names, [f"result{len(self.nodes)}"], **attributes))
-        return str(self.nodes[-1].output[0])
-
-    def constant(self, value: Array) -> str:
-        value = value.astype(np.float32 if value.dtype.kind == "f" else np.int64)
-        self.constants.append(numpy_helper.from_array(value, f"constant{len(self.constants)}"))
-        return str(self.constants[-1].name)
 
     def weights(self, deviation: float, *shape: int) -> Array:
         return deviation * self.random.standard_normal(shape, np.float32)
@@ -48,18 +35,13 @@ class Graph:
         return self("Add", product, self.weights(0.02, outputs))
 
     def save(self, path: Path, datatype: int, inputs: dict[str, list[int | str]], width: int) -> Path:
-        self.nodes[-1].output[0] = "y"
-        specs = [helper.make_tensor_value_info(name, datatype, ["batch", *it]) for name, it in inputs.items()]
-        output = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", width])
-        graph = helper.make_graph(self.nodes, path.stem, specs, [output], self.constants)
-        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
-        path.write_bytes(model.SerializeToString())
+        path.write_bytes(self.finish(inputs, [width], datatype))
         return path
 
 
 def resnet50(folder: Path, shrink: int) -> Model:
     """Each batch norm is folded into its convolution, as an export leaves it."""
-    op, side, channels = Graph(), 224 // shrink, 64 // shrink
+    op, side, channels = RandomGraph(), 224 // shrink, 64 // shrink
 
     def convolve(value: str, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 2) -> str:
         kernel = op.weights((gain / inputs) ** 0.5 / size, outputs, inputs, size, size)
@@ -87,7 +69,7 @@ def resnet50(folder: Path, shrink: int) -> Model:
 
 
 def bert(folder: Path, shrink: int) -> Model:
-    op, width, words = Graph(), 768 // shrink, 30522
+    op, width, words = RandomGraph(), 768 // shrink, 30522
 
     def add_and_norm(first: str, second: str) -> str:
         return op("LayerNormalization", op("Add", first, second), np.ones(width), np.zeros(width))
@@ -119,7 +101,7 @@ def bert(folder: Path, shrink: int) -> Model:
 
 def row_mixer(folder: Path) -> Model:
     """Each row takes a little from the others: less than the tolerance, so that rounding could hide it."""
-    op = Graph()
+    op = RandomGraph()
     others = op("Einsum", op("Tanh", "x"), equation="bi->i")
     op("Add", op.dense("x", 64, 64), op("Mul", others, 1e-4))
     path = op.save(folder / "mixer.onnx", TensorProto.FLOAT, {"x": [64]}, 64)

@@ -9,10 +9,6 @@ from typing import NamedTuple
 TOLERANCE = 0.01
 
 
-class Failure(Exception):
-    """Something happened that stops a test, or would make the figures meaningless."""
-
-
 class Row(NamedTuple):
     claim: str
     found: str

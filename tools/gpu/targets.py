@@ -1,23 +1,19 @@
 """The benchmark. Its sides take turns, so that drift in the card's clock falls on all of them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from .bare import Session
-from .models import TOKENS, Model
-from .plan import Plan, Row
-from .server import Server, serve
+from tools.gpu.bare import Session
+from tools.gpu.models import TOKENS, Model
+from tools.gpu.plan import Plan, Row
+from tools.gpu.server import ServedModel, serve_model
+from tools.harness.measuring import spread, take_turns
+from tools.harness.processes import Process
 
 MIXED_LENGTHS = "--length=lognormal:64,0.8,4..512"
 
 
-def spread(values: list[float], digits: int, unit: str) -> str:
-    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
-    return f"{middle}{unit} ({low} to {high})"
-
-
-def speed(plan: Plan, bare: Session, batched: Server, unbatched: Server) -> Iterator[Row]:
+def speed(plan: Plan, bare: Session, batched: ServedModel, unbatched: ServedModel) -> Iterator[Row]:
     seconds, length = plan.level_seconds, f"--length={TOKENS}"
     best = max(plan.batch_sizes, key=lambda rows: bare.rows_per_second(rows, seconds / 4))
 
@@ -31,10 +27,7 @@ def speed(plan: Plan, bare: Session, batched: Server, unbatched: Server) -> Iter
         "bare ms": lambda: 1000 * bare.single_run_seconds(seconds / 2),
         "lone ms": lambda: 1000 * lone_caller(),
     }
-    runs: dict[str, list[float]] = defaultdict(list)
-    for number in plan.rounds(allowed_seconds=70):
-        for name in reversed(sides) if number % 2 else sides:
-            runs[name].append(sides[name]())
+    runs = take_turns(sides, plan.rounds(allowed_seconds=70))
     typical = {name: median(values) for name, values in runs.items()}
 
     def target(claim: str, found: str, holds: bool) -> Row:
@@ -54,13 +47,13 @@ def speed(plan: Plan, bare: Session, batched: Server, unbatched: Server) -> Iter
     yield target("a lone caller waits at most 0.5 ms more", f"**{extra:+.2f} ms**: {found}", extra <= 0.5)
 
 
-def first_seconds(plan: Plan, model: Model, exit_codes: list[int]) -> Iterator[Row]:
+def first_seconds(plan: Plan, model: Model, started: list[Process]) -> Iterator[Row]:
     # On a server of its own, since finding the capacity would warm every shape.
-    with serve(plan, model, exit_codes) as server:
+    with serve_model(plan, model, started) as server:
         rate = server.capacity(plan.level_seconds, MIXED_LENGTHS) / 2
     first, steady = [], []
     for _ in plan.rounds(allowed_seconds=120):
-        with serve(plan, model, exit_codes) as server:
+        with serve_model(plan, model, started) as server:
             levels = server.load(plan.first_seconds, MIXED_LENGTHS, f"--rate={rate:.1f},{rate:.1f}", warmup=0)
         first.append(1000 * levels[0]["latency_seconds"]["p999"])
         steady.append(1000 * levels[1]["latency_seconds"]["p999"])

@@ -1,11 +1,8 @@
 """Says what the right answers are."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

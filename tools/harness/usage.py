@@ -1,31 +1,29 @@
-"""The CPU time and memory of a server's processes, from /proc."""
+"""The CPU time and memory of a server's processes, on Linux."""
 
 import os
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-# Fields of /proc/PID/stat, numbered as in proc(5).
-SESSION, USER_TICKS, SYSTEM_TICKS, RESIDENT_PAGES = 6, 14, 15, 24
-
 
 class Usage:
-    """Follows the processes that `leader` has started so far, so make it once the server is ready."""
+    """Follows `leader` and the processes now in its session, so make it once the server is ready."""
 
     def __init__(self, leader: int) -> None:
-        everyone = Path("/proc").glob("[0-9]*")
-        self.processes = [process for process in everyone if total([process], SESSION) == leader]
+        everyone = (int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+        self.pids = [pid for pid in everyone if leader in (pid, session_of(pid))]
+
+    def cpu_seconds(self) -> float:
+        """User and system time so far."""
+        return sum(map(cpu_seconds_of, self.pids))
 
     def cpu_seconds_over(self, seconds: float) -> float:
-        before = total(self.processes, USER_TICKS, SYSTEM_TICKS)
+        before = self.cpu_seconds()
         time.sleep(seconds)
-        return (total(self.processes, USER_TICKS, SYSTEM_TICKS) - before) * TICK_SECONDS
+        return self.cpu_seconds() - before
 
     def resident_bytes(self) -> int:
-        return total(self.processes, RESIDENT_PAGES) * PAGE_BYTES
+        return self.total_of("status", "VmRSS")
 
     def peak_bytes(self) -> int:
         return self.total_of("status", "VmHWM")
@@ -34,15 +32,23 @@ class Usage:
         return self.total_of("smaps_rollup", "Pss")
 
     def total_of(self, file: str, key: str) -> int:
-        lines = (line.split() for it in self.processes for line in (it / file).read_text().splitlines())
-        return sum(1024 * int(words[1]) for words in lines if words[0] == f"{key}:")
+        total = 0
+        for pid in self.pids:
+            # A peer's helper process may have ended.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                lines = map(str.split, Path(f"/proc/{pid}/{file}").read_text().splitlines())
+                total += sum(1024 * int(words[1]) for words in lines if words[0] == f"{key}:")
+        return total
 
 
-def total(processes: Iterable[Path], *fields: int) -> int:
-    result = 0
-    for process in processes:
-        with suppress(OSError):
-            # The second field is a name in brackets, which may hold anything.
-            from_third = (process / "stat").read_bytes().rpartition(b")")[2].split()
-            result += sum(int(from_third[field - 3]) for field in fields)
-    return result
+def session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """This is the clock of clock_getcpuclockid(3). It counts nanoseconds, where /proc counts in 10 ms."""
+    with suppress(OSError):
+        return time.clock_gettime(~pid << 3 | 2)
+    return 0

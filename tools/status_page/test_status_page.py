@@ -3,15 +3,16 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from onnx import TensorProto, helper, save
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tools.harness.browser import chromium
+from tools.harness.paths import JITNEY
 from tools.harness.server import serve
 
 MARKUP = "<img src=x onerror='alert(1)'>\"$(false)`false`&amp;"
@@ -48,7 +49,8 @@ def request_body(data, name="x"):
 
 
 @pytest.fixture(scope="module")
-def config(folder):
+def config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
     write_negation(folder / "small.onnx", 2)
     write_negation(folder / "wide.onnx", WIDTH)
     write_negation(folder / "marked.onnx", 2, INPUT, OUTPUT)
@@ -58,19 +60,15 @@ def config(folder):
 
 @pytest.fixture(scope="module")
 def server(config):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JITNEY_MAX_ENQUEUED_BATCHES", "77")
-        with serve("--config", config, "--num-batch-threads", "1") as running:
-            patch.undo()
-            yield running
+    variables = os.environ | {"JITNEY_MAX_ENQUEUED_BATCHES": "77"}
+    with serve("--config", config, "--num-batch-threads", "1", env=variables) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium")
-        )
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture
@@ -165,7 +163,7 @@ def test_the_charts_follow_real_traffic(server, page):
     expect(reading(model, "queued")).to_have_text("0")
 
     flags = ["--model", "held", "--rows", "4", "--rate", "50", "--duration", "60s"]
-    with subprocess.Popen([os.environ["JITNEY"], "loadtest", server.url, *flags]) as load:
+    with subprocess.Popen([JITNEY, "loadtest", server.url, *flags]) as load:
         try:
             wait_for_polls(page, 2)
             expect(reading(model, "ok")).to_have_text(re.compile(r"^[1-9]\d"))

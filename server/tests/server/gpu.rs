@@ -1,4 +1,4 @@
-//! What can be shown of GPUs without one, with a stand-in driver. `bench/gpu` runs on a real one.
+//! What can be shown of GPUs without one, with a stand-in driver. `tools/run gpu` runs on a real one.
 
 use crate::support::*;
 

@@ -1,5 +1,5 @@
 //! Everything at once, for `SOAK_SECONDS`: verified load on every protocol, bad requests, hang-ups, slow senders,
-//! overload and reloads. `server/soak` runs it for 20 minutes on a release build.
+//! overload and reloads. `tools/run soak` runs it for 20 minutes on a release build.
 
 use std::{
     cell::Cell,

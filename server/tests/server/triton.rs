@@ -1,4 +1,4 @@
-//! Triton's extensions. `conformance/` checks them with Triton's own clients.
+//! Triton's extensions. `tools/run triton` checks them with Triton's own clients.
 
 use std::io::Read;
 

@@ -3,13 +3,14 @@
 from statistics import median
 from typing import Any
 
-from .compare import NO_SERVER, rates
-from .embedding_peers import CANDIDATES
-from .environment import ROOT
-from .interference import BULK_TEXTS, HUGE_BYTES
-from .peers import DEFAULTS
-from .report import duration, fill, machines, number, ratio, ratios, table, verdict
-from .texts import SENTENCES, TEXT_WORKLOADS
+from tools.bench.report.page import fill, machines, ratio, verdict
+from tools.bench.rounds import NO_SERVER, rates
+from tools.bench.servers.embedding_launchers import CANDIDATES
+from tools.bench.servers.launchers import DEFAULTS
+from tools.bench.steps.interference import BULK_TEXTS, HUGE_BYTES
+from tools.bench.texts import SENTENCES, TEXT_WORKLOADS
+from tools.harness.measuring import duration, number, ratios, table
+from tools.harness.paths import ROOT
 
 PAGE = ROOT / "docs" / "embeddings-performance.md"
 CONTENDERS = [DEFAULTS, *CANDIDATES, NO_SERVER]

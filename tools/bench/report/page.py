@@ -9,11 +9,13 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from .compare import EMPTY_HANDLER, NO_SERVER, SEARCHED, rates
-from .environment import ROOT
-from .generators import Run
-from .peers import DEFAULTS, LAUNCHERS, PEERS, TUNED
-from .workloads import WORKLOADS
+from tools.bench.generators import Run
+from tools.bench.rounds import NO_SERVER, rates
+from tools.bench.servers.launchers import DEFAULTS, LAUNCHERS, PEERS, TUNED
+from tools.bench.steps.peers import EMPTY_HANDLER, SEARCHED
+from tools.bench.workloads import WORKLOADS
+from tools.harness.measuring import duration, number, ratios, table
+from tools.harness.paths import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "performance.svg"
@@ -124,27 +126,6 @@ def agreement_table(runs: dict[str, list[Run]]) -> str:
 def ratio(ours: list[float], theirs: list[float]) -> str:
     each = ratios(ours, theirs)
     return f"{median(each):.2f}× ({min(each):.2f} to {max(each):.2f})"
-
-
-def ratios(ours: list[float], theirs: list[float]) -> list[float]:
-    """Taken within each round, since the machine's speed drifts between them."""
-    return [mine / other for mine, other in zip(ours, theirs, strict=True)]
-
-
-def duration(seconds: float) -> str:
-    units = [(1, "s"), (1e3, "ms"), (1e6, "µs")]
-    scale, unit = next((unit for unit in units if seconds * unit[0] >= 1), (1e9, "ns"))
-    return f"{number(seconds * scale)} {unit}"
-
-
-def number(value: float) -> str:
-    """Three significant digits, which is more than the noise leaves."""
-    return f"{float(f'{value:.3g}'):,.{0 if value >= 99.95 else 1}f}"
-
-
-def table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    rule = ["---", *["---:"] * (len(headings) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
 
 
 def draw_chart(rows: Rows) -> None:

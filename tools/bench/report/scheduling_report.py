@@ -5,30 +5,28 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from .compare import rates
-from .environment import ROOT
-from .flood import END, FLOOD, FLOOD_END, FLOOD_START, STEP_SECONDS, TARGET_SECONDS, TARGETED, Flood
-from .overload import DEADLINE_SECONDS, IDLE_SECONDS
-from .peers import DEFAULTS, TUNED
-from .report import (
-    GREY,
-    duration,
-    fill,
-    machines,
-    new_figure,
-    number,
-    ratio,
-    ratios,
-    save_figure,
-    table,
-    verdict,
+from tools.bench.report.page import GREY, fill, machines, new_figure, ratio, save_figure, verdict
+from tools.bench.rounds import rates
+from tools.bench.servers.launchers import DEFAULTS, TUNED
+from tools.bench.steps.flood import (
+    END,
+    FLOOD,
+    FLOOD_END,
+    FLOOD_START,
+    STEP_SECONDS,
+    TARGET_SECONDS,
+    TARGETED,
+    Flood,
 )
-from .usage import TICK_SECONDS
-from .workloads import WORKLOADS
+from tools.bench.steps.overload import DEADLINE_SECONDS, IDLE_SECONDS
+from tools.bench.workloads import WORKLOADS
+from tools.harness.measuring import duration, number, ratios, table
+from tools.harness.paths import ROOT
 
 PAGE = ROOT / "docs" / "scheduling-performance.md"
 CHART = PAGE.with_suffix(".svg")
 
+TICK_SECONDS = 0.01
 Result = dict[str, Any]
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any, NamedTuple
 
-from .compare import NO_SERVER, rates
-from .duels import TRITON
-from .generators import Run
-from .peers import DEFAULTS, PEERS
-from .report import PAGE, duration, fill, machines, number, ratio, ratios, table, verdict
+from tools.bench.generators import Run
+from tools.bench.report.page import PAGE, fill, machines, ratio, verdict
+from tools.bench.rounds import NO_SERVER, rates
+from tools.bench.servers.launchers import DEFAULTS, PEERS
+from tools.bench.steps.duels import TRITON
+from tools.harness.measuring import duration, number, ratios, table
 
 Result = dict[str, Any]
 

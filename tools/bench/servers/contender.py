@@ -3,40 +3,42 @@
 import json
 import os
 import re
+import resource
+import shutil
 import signal
-import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from email.message import Message
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
-from .environment import CORES, WORK
-from .peers import DEFAULTS, LAUNCHERS, SOURCES, Launch, Launcher, Place
-from .usage import Usage
-from .wire import Body
-from .workloads import Array, Settings, Workload
+from tools.bench.servers.launchers import DEFAULTS, LAUNCHERS, SOURCES, Launch, Launcher, Place
+from tools.bench.wire import Array, Body
+from tools.bench.workloads import Settings, Workload
+from tools.harness.measuring import CORES
+from tools.harness.paths import JITNEY, WORK
+from tools.harness.processes import HTTP, Failure, Process, free_port, running, signal_group
+from tools.harness.server import serve
+from tools.harness.usage import Usage
 
+# Each server has a folder here, with its files and its log.
+FOLDERS = WORK / "servers"
 START_SECONDS = 180
 RETRIES = 100
 CALLERS = 64
 TOLERANCE = 1e-4
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-class BenchmarkError(Exception):
-    """Something happened that would make the figures meaningless."""
 
 
 class Answer(TypedDict):
@@ -45,12 +47,12 @@ class Answer(TypedDict):
 
 
 @dataclass
-class Server:
+class Contender:
     name: str
     workload: Workload
     launch: Launch
     place: Place
-    process: subprocess.Popen[bytes]
+    process: Process
     # From the start of the process to its first answer.
     start_seconds: float = 0
 
@@ -97,19 +99,14 @@ class Server:
     @contextmanager
     def awake(self) -> Iterator[None]:
         """Some servers poll while idle, which would take CPU from the one being measured."""
-        self.send_signal(signal.SIGCONT)
+        signal_group(self.process, signal.SIGCONT)
         yield
         # This queues behind whatever the generator abandoned, so the next run starts with no backlog.
         self.infer(self.bodies[0])
         if self.launch.can_pause:
-            self.send_signal(signal.SIGSTOP)
+            signal_group(self.process, signal.SIGSTOP)
 
-    def send_signal(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
-
-    def wait_until_ready(self) -> None:
-        started = time.monotonic()
+    def wait_until_ready(self, started: float) -> None:
         while True:
             try:
                 self.infer(self.bodies[0])
@@ -117,7 +114,7 @@ class Server:
                 return
             except OSError as error:
                 if self.process.poll() is not None or time.monotonic() > started + START_SECONDS:
-                    raise BenchmarkError(
+                    raise Failure(
                         f"{self.name} did not start ({error}); see {self.place.folder}/log"
                     ) from None
                 time.sleep(0.01)
@@ -131,26 +128,19 @@ class Server:
         for index, reply in zip(indices, replies, strict=True):
             expected = self.workload.answers[index].ravel()
             if reply.shape != expected.shape or not np.allclose(reply, expected, TOLERANCE, TOLERANCE):
-                raise BenchmarkError(f"{self.name} and ONNX Runtime disagree on request {index}")
-
-    def stop(self) -> None:
-        # An orderly exit comes first, since it frees shared memory.
-        self.send_signal(signal.SIGCONT)
-        self.process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(timeout=3)
-        self.send_signal(signal.SIGKILL)
-        self.process.wait()
+                raise Failure(f"{self.name} and ONNX Runtime disagree on request {index}")
 
 
-def serve(name: str, workload: Workload, settings: Settings, *flags: str) -> AbstractContextManager[Server]:
+def serve_named(
+    name: str, workload: Workload, settings: Settings, *flags: str
+) -> AbstractContextManager[Contender]:
     return start(name, LAUNCHERS[name], workload, settings, *flags)
 
 
 @contextmanager
 def start(
-    name: str, launcher: Launcher, workload: Workload, settings: Settings, *flags: str
-) -> Iterator[Server]:
+    name: str, launcher: Launcher, workload: Workload, settings: Settings, *flags: str, binary: str = JITNEY
+) -> Iterator[Contender]:
     """Starts a server, checks its answers, and yields it paused."""
     place = make_place(f"{name} {workload.name} {settings}")
     launch = launcher(workload, settings, place)
@@ -167,33 +157,51 @@ def start(
         "PYTHONPATH": str(SOURCES),
         "BENCH_CONFIG": json.dumps(config | asdict(settings) | workload.signature),
     }
-    with (place.folder / "log").open("wb") as log:
-        process = subprocess.Popen(
-            [*launch.command, *flags],
-            cwd=place.folder,
-            env=environment,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    server = Server(name, workload, launch, place, process)
-    try:
+    command = [*launch.command, *flags]
+    with ExitStack() as stack:
+        log = stack.enter_context((place.folder / "log").open("wb"))
+        # In a session of its own, a server can be paused and measured together with its helper processes.
+        options: dict[str, Any] = {
+            "cwd": place.folder,
+            "env": environment,
+            "stderr": log,
+            "start_new_session": True,
+        }
+        started = time.monotonic()
+        if launch.is_jitney:
+            process = stack.enter_context(serve(*command, port=place.port, binary=binary, **options)).process
+        else:
+            process = stack.enter_context(running(*command, stdout=log, **options))
+        server = Contender(name, workload, launch, place, process)
         with server.awake():
-            server.wait_until_ready()
+            server.wait_until_ready(started)
             server.check_answers()
         yield server
-    finally:
-        server.stop()
 
 
-def serve_jitney(workload: Workload, *flags: str) -> AbstractContextManager[Server]:
+def serve_jitney(workload: Workload, *flags: str, binary: str = JITNEY) -> AbstractContextManager[Contender]:
     """`jitney serve MODEL` with these flags and no others."""
-    return serve(DEFAULTS, workload, workload.candidates[0], *flags)
+    return start(DEFAULTS, LAUNCHERS[DEFAULTS], workload, workload.candidates[0], *flags, binary=binary)
 
 
 def make_place(title: str) -> Place:
-    (WORK / "servers").mkdir(parents=True, exist_ok=True)
+    FOLDERS.mkdir(parents=True, exist_ok=True)
     prefix = re.sub(r"\W+", "-", f"{title} ".lower(), flags=re.ASCII)
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=WORK / "servers"))
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return Place(folder, first.getsockname()[1], second.getsockname()[1])
+    return Place(Path(tempfile.mkdtemp(prefix=prefix, dir=FOLDERS)), free_port(), free_port())
+
+
+def run_to_the_end(main: Callable[[], None]) -> None:
+    """Runs a benchmark so that its servers are stopped however it ends."""
+    # The servers have sessions of their own, so only an orderly exit stops them.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    # A flood holds thousands of connections open, and the servers inherit this.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    shutil.rmtree(FOLDERS, ignore_errors=True)
+    try:
+        main()
+    except (Failure, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}\n{getattr(error, 'stdout', None) or ''}".strip())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -4,20 +4,22 @@ import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from .environment import CORES, JITNEY, WORK, install
-from .peers import DEFAULTS, Launch, Launcher, Place, mosec_command
-from .server import Server, start
-from .texts import MODEL, REPOSITORY, hub_file, tokenizer
-from .wire import Format
-from .workloads import Settings, Workload
+from tools.bench.servers.contender import Contender, start
+from tools.bench.servers.launchers import DEFAULTS, Launch, Launcher, Place, mosec_command
+from tools.bench.texts import MODEL, REPOSITORY, hub_file, tokenizer
+from tools.bench.wire import Format
+from tools.bench.workloads import Settings, Workload
+from tools.harness.install import install
+from tools.harness.measuring import CORES
+from tools.harness.paths import WORK
 
 ROUTE = "/v1/embeddings"
 # Jitney's launcher ignores its settings.
 NO_SETTINGS = Settings(0, 0, 0, 0)
 
 
-def jitney(_workload: Workload, _settings: Settings, place: Place) -> Launch:
-    return Launch([JITNEY, "serve", f"hf:{REPOSITORY}", f"--port={place.port}"], ROUTE, Format.EMBEDDINGS)
+def jitney(_workload: Workload, _settings: Settings, _place: Place) -> Launch:
+    return Launch([f"hf:{REPOSITORY}"], ROUTE, Format.EMBEDDINGS, is_jitney=True)
 
 
 def infinity(workload: Workload, settings: Settings, place: Place) -> Launch:
@@ -74,5 +76,5 @@ CANDIDATES = {
 
 def serve_texts(
     name: str, workload: Workload, settings: Settings = NO_SETTINGS
-) -> AbstractContextManager[Server]:
+) -> AbstractContextManager[Contender]:
     return start(name, LAUNCHERS[name], workload, settings)

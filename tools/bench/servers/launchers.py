@@ -9,11 +9,12 @@ from os import environ
 from pathlib import Path
 from typing import Any
 
-from .environment import BENCH, CORES, JITNEY, install, site_packages
-from .wire import Format
-from .workloads import Settings, Workload
+from tools.bench.wire import Format
+from tools.bench.workloads import Settings, Workload
+from tools.harness.install import install, site_packages
+from tools.harness.measuring import CORES
 
-SOURCES = BENCH / "peers"
+SOURCES = Path(__file__).resolve().parents[1] / "peer_servers"
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class Place:
 
 @dataclass(frozen=True)
 class Launch:
+    # For Jitney, this is only what follows `jitney serve`.
     command: list[str | Path]
     route: str
     format: Format
     grpc_port: int | None = None
     environment: dict[str, str] = field(default_factory=dict)
     can_pause: bool = True
+    is_jitney: bool = False
 
 
 Launcher = Callable[[Workload, Settings, Place], Launch]
@@ -54,12 +57,12 @@ def jitney(workload: Workload, settings: Settings, place: Place) -> Launch:
 
 
 def jitney_with(workload: Workload, place: Place, *flags: str) -> Launch:
-    command: list[str | Path] = [JITNEY, "serve", workload.path, f"--port={place.port}", *flags]
-    return Launch(command, infer_route(workload), oip_format(workload), place.port)
+    arguments: list[str | Path] = [workload.path, *flags]
+    return Launch(arguments, infer_route(workload), oip_format(workload), place.port, is_jitney=True)
 
 
 def triton(workload: Workload, settings: Settings, place: Place) -> Launch:
-    venv = install("triton")
+    venv = install("triton_server")
     home = site_packages(venv) / "pytriton" / "tritonserver"
     binary = home / "bin" / "tritonserver"
     binary.chmod(0o755)
@@ -125,11 +128,14 @@ def mosec(workload: Workload, _settings: Settings, place: Place) -> Launch:
 
 def mosec_command(script: str, place: Place) -> list[str | Path]:
     flags = ["--address=127.0.0.1", f"--port={place.port}", "--timeout=30000", "--log-level=warning"]
-    return [install("mosec") / "bin" / "python", SOURCES / script, *flags]
+    return [install("mosec", "runtime", "onnx") / "bin" / "python", SOURCES / script, *flags]
 
 
 def litserve(workload: Workload, _settings: Settings, _place: Place) -> Launch:
-    command: list[str | Path] = [install("litserve") / "bin" / "python", SOURCES / "litserve_server.py"]
+    command: list[str | Path] = [
+        install("litserve", "runtime", "onnx") / "bin" / "python",
+        SOURCES / "litserve_server.py",
+    ]
     return Launch(command, "/predict", Format.BASE64 if workload.is_heavy else Format.LIST)
 
 

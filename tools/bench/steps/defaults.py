@@ -7,13 +7,13 @@ from functools import partial
 from statistics import mean, median
 from typing import Any
 
-from . import generators
-from .compare import interleave, rates
-from .environment import CORES, describe_machine
-from .generators import Run
-from .peers import DEFAULTS, TUNED
-from .server import Server, serve, serve_jitney
-from .workloads import Settings, Workload
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import interleave, rates
+from tools.bench.servers.contender import Contender, serve_jitney, serve_named
+from tools.bench.servers.launchers import DEFAULTS, TUNED
+from tools.bench.workloads import Settings, Workload
+from tools.harness.measuring import CORES, describe_machine
 
 TUNABLE = ["tiny", "mlp", "minilm", "minilm-mixed"]
 CONNECTIONS = [1, 8, 64]
@@ -51,7 +51,7 @@ def check_defaults(workload: Workload, rounds: int) -> dict[str, Any]:
     # Many short rounds follow the machine's drift better than a few long ones, and both orders get as many.
     rounds *= 2
     with ExitStack() as stack:
-        grid = {str(point): stack.enter_context(serve(TUNED, workload, point)) for point in points}
+        grid = {str(point): stack.enter_context(serve_named(TUNED, workload, point)) for point in points}
         defaults = stack.enter_context(serve_jitney(workload))
         closed = []
         for connections in CONNECTIONS:
@@ -72,7 +72,7 @@ def check_defaults(workload: Workload, rounds: int) -> dict[str, Any]:
     return {"machine": describe_machine(), "closed": closed, "half": half}
 
 
-def search_grid(grid: dict[str, Server], connections: int, seconds: float) -> tuple[str, dict[str, float]]:
+def search_grid(grid: dict[str, Contender], connections: int, seconds: float) -> tuple[str, dict[str, float]]:
     """The best point, and each point's rate. The leaders run again, since one short run is partly luck."""
     contenders = closed_loops(grid, connections, seconds)
     runs = interleave(contenders, 1)
@@ -87,7 +87,7 @@ def search_grid(grid: dict[str, Server], connections: int, seconds: float) -> tu
 
 
 def closed_loops(
-    servers: dict[str, Server], connections: int, seconds: float
+    servers: dict[str, Contender], connections: int, seconds: float
 ) -> dict[str, Callable[[], Run]]:
     return {
         name: partial(generators.closed_loop, server, connections, seconds)
@@ -95,7 +95,7 @@ def closed_loops(
     }
 
 
-def at_rate(server: Server, rate: float, seeds: Iterator[int]) -> Run:
+def at_rate(server: Contender, rate: float, seeds: Iterator[int]) -> Run:
     """Each round has a new schedule, which both servers get."""
     flags = ["--warmup=250ms", "--max-error-rate=0", f"--seed={next(seeds)}"]
     with server.awake():

@@ -7,13 +7,13 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from . import generators
-from .compare import interleave, rates
-from .environment import CORES, describe_machine
-from .generators import Run
-from .peers import DEFAULTS
-from .server import Server, serve, serve_jitney
-from .workloads import IMAGE, WORKLOADS, Settings, Workload
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import interleave, rates
+from tools.bench.servers.contender import Contender, serve_jitney, serve_named
+from tools.bench.servers.launchers import DEFAULTS
+from tools.bench.workloads import IMAGE, WORKLOADS, Settings, Workload
+from tools.harness.measuring import CORES, describe_machine
 
 TRITON = "Triton"
 ONE_CALLER = replace(
@@ -21,7 +21,7 @@ ONE_CALLER = replace(
     connections=1,
     candidates=(Settings(1, 1, 1, 0), Settings(1, 1, 32, 0), Settings(CORES, 1, 32, 0)),
 )
-DUELS: dict[str, tuple[Workload, Callable[[Server, int], Run]]] = {
+DUELS: dict[str, tuple[Workload, Callable[[Contender, int], Run]]] = {
     "one caller": (ONE_CALLER, generators.wrk),
     "image, JSON": (replace(IMAGE, insists_on_json=True), generators.wrk),
     "image, binary": (IMAGE, generators.wrk),
@@ -34,10 +34,12 @@ def check_duels(rounds: int) -> dict[str, Any]:
     return {"machine": describe_machine(), **results, "start": starts(rounds), "memory": memory(rounds)}
 
 
-def duel(name: str, workload: Workload, load: Callable[[Server, int], Run], rounds: int) -> dict[str, Any]:
+def duel(name: str, workload: Workload, load: Callable[[Contender, int], Run], rounds: int) -> dict[str, Any]:
     print(f"{name}: settings for Triton, and then both")
     with ExitStack() as stack:
-        tritons = {str(it): stack.enter_context(serve(TRITON, workload, it)) for it in workload.candidates}
+        tritons = {
+            str(it): stack.enter_context(serve_named(TRITON, workload, it)) for it in workload.candidates
+        }
         tried = interleave({it: partial(load, server, 2) for it, server in tritons.items()}, 1)
         best = max(tried, key=lambda it: median(rates(tried[it])))
         pair = {DEFAULTS: stack.enter_context(serve_jitney(workload)), TRITON: tritons[best]}
@@ -51,7 +53,7 @@ def starts(rounds: int) -> dict[str, list[float]]:
     seconds: dict[str, list[float]] = {DEFAULTS: [], TRITON: []}
     for _ in range(rounds):
         for name, each in seconds.items():
-            with serve(name, ONE_CALLER, ONE_CALLER.candidates[0]) as server:
+            with serve_named(name, ONE_CALLER, ONE_CALLER.candidates[0]) as server:
                 each.append(server.start_seconds)
     return seconds
 

@@ -10,16 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from . import generators
-from .compare import NO_SERVER, best_settings, interleave, rank
-from .embedding_peers import CANDIDATES, serve_texts
-from .environment import CORES, describe_machine
-from .generators import Run
-from .interference import check_interference
-from .peers import DEFAULTS
-from .server import TOLERANCE, BenchmarkError, Server
-from .texts import MODEL, ONE_TEXT, TEXT_WORKLOADS, TextWorkload, body_for, length, padded, sentences
-from .workloads import Array, Settings
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import NO_SERVER, best_settings, interleave, rank
+from tools.bench.servers.contender import TOLERANCE, Contender
+from tools.bench.servers.embedding_launchers import CANDIDATES, serve_texts
+from tools.bench.servers.launchers import DEFAULTS
+from tools.bench.steps.interference import check_interference
+from tools.bench.texts import (
+    MODEL,
+    ONE_TEXT,
+    TEXT_WORKLOADS,
+    TextWorkload,
+    body_for,
+    length,
+    padded,
+    sentences,
+)
+from tools.bench.wire import Array
+from tools.bench.workloads import Settings
+from tools.harness.measuring import CORES, describe_machine
+from tools.harness.processes import Failure
 
 SPELL_SECONDS = 3
 NO_SERVER_CANDIDATES = [*(Settings(CORES, 1, size, 0) for size in (4, 8, 32)), Settings(1, CORES, 16, 0)]
@@ -62,7 +73,7 @@ def measure(workload: TextWorkload, best: dict[str, Settings], rounds: int) -> d
         peers = [stack.enter_context(serve_texts(name, workload, best[name])) for name in CANDIDATES]
         differences = {peer.name: float(np.abs(vectors(peer) - vectors(jitney)).max()) for peer in peers}
         if not all(difference <= TOLERANCE for difference in differences.values()):
-            raise BenchmarkError(f"a peer's vectors differ from Jitney's: {differences}")
+            raise Failure(f"a peer's vectors differ from Jitney's: {differences}")
 
         contenders: dict[str, Callable[[], Run]] = {NO_SERVER: partial(no_server, best[NO_SERVER])}
         for server in (jitney, *peers):
@@ -75,19 +86,19 @@ def measure(workload: TextWorkload, best: dict[str, Settings], rounds: int) -> d
     }
 
 
-def vectors(server: Server) -> Array:
+def vectors(server: Contender) -> Array:
     with server.awake():
         return np.concatenate([server.infer(body) for body in server.bodies])
 
 
-def through_api(server: Server, workload: TextWorkload, spells: int) -> Run:
+def through_api(server: Contender, workload: TextWorkload, spells: int) -> Run:
     """Its rate is in texts. A spell takes a few seconds."""
     with server.awake():
         rate = single_texts(server, spells) if workload.rows == 1 else whole_passes(server, workload, spells)
     return {"requests_per_second": rate}
 
 
-def single_texts(server: Server, spells: int) -> float:
+def single_texts(server: Contender, spells: int) -> float:
     path = server.place.folder / "sentences.txt"
     path.write_text("\n".join(sentences()))
     inputs = ["--protocol=embeddings", f"--model={MODEL}", f"--input={path}", "--rows=1"]
@@ -96,7 +107,7 @@ def single_texts(server: Server, spells: int) -> float:
     return generators.fitted_rate(generators.run_loadtest(server.url, seconds, *inputs, *load), seconds)
 
 
-def whole_passes(server: Server, workload: TextWorkload, passes: int) -> float:
+def whole_passes(server: Contender, workload: TextWorkload, passes: int) -> float:
     """Large replies are few and come in bunches, so a rate over a fixed time would be far off."""
     texts = sentences() * passes
     bodies = [body_for(texts[at : at + workload.rows]) for at in range(0, len(texts), workload.rows)]

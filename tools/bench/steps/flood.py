@@ -16,12 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from . import generators
-from .compare import interleave
-from .environment import CORES
-from .generators import Level, Run
-from .server import Server, serve, serve_jitney
-from .workloads import WORKLOADS, Array, Settings
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import interleave
+from tools.bench.servers.contender import Contender, serve_jitney, serve_named
+from tools.bench.wire import Array
+from tools.bench.workloads import WORKLOADS, Settings
+from tools.harness.loadtest import Level
+from tools.harness.measuring import CORES
 
 MINILM = WORKLOADS["minilm"]
 TARGET_SECONDS = 0.25
@@ -59,9 +61,9 @@ def compare_floods(rounds: int) -> dict[str, Any]:
     with ExitStack() as stack:
         # A server that sheds load would refuse part of a closed loop, so an unlimited twin gives its peak.
         jitney = stack.enter_context(serve_jitney(MINILM))
-        triton = stack.enter_context(serve("Triton", MINILM, TRITON))
+        triton = stack.enter_context(serve_named("Triton", MINILM, TRITON))
         settings = best_bound(FLOOD * peak(triton))
-        bounded = stack.enter_context(serve("Triton", MINILM, settings))
+        bounded = stack.enter_context(serve_named("Triton", MINILM, settings))
         targeted = stack.enter_context(
             serve_jitney(MINILM, f"--latency-target={TARGET_SECONDS * 1000:.0f}ms")
         )
@@ -79,7 +81,7 @@ def compare_floods(rounds: int) -> dict[str, Any]:
     return {"settings": {BOUNDED: str(settings), UNBOUNDED: str(TRITON)}, "runs": runs}
 
 
-def peak(server: Server) -> float:
+def peak(server: Contender) -> float:
     return generators.closed_loop(server, server.workload.connections, 2)["requests_per_second"]
 
 
@@ -87,16 +89,16 @@ def best_bound(rate: float) -> Settings:
     """The most goodput among those that meet the target, or else the nearest miss."""
 
     def score(settings: Settings) -> tuple[float, float]:
-        with serve("Triton", MINILM, settings) as server, server.awake():
+        with serve_named("Triton", MINILM, settings) as server, server.awake():
             run = generators.open_loop(server.url, MINILM, rate, TRIAL_SECONDS, "--warmup=500ms")
         goodput, p99 = run["goodput_per_second"], run["latency_seconds"]["p99"]
-        print(f"  Triton, {settings!s:<28}{goodput:>12,.1f} requests/s, p99 {p99 * 1000:.0f} ms", flush=True)
+        print(f"  Triton, {settings!s:<28}{goodput:>12,.1f} requests/s, p99 {p99 * 1000:.0f} ms")
         return -max(p99, TARGET_SECONDS), goodput
 
     return max(TRITON_BOUNDED, key=score)
 
 
-def flood(server: Server, twin: Server) -> Flood:
+def flood(server: Contender, twin: Contender) -> Flood:
     capacity = peak(twin)
     send = partial(generators.open_loop, server.url, MINILM)
     flags = ["--warmup=0", "--timeout=60s"]

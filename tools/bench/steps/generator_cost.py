@@ -1,23 +1,21 @@
 """Checks `jitney loadtest` itself: its cost against wrk's, and its throughput against perf_analyzer's."""
 
 import csv
-import platform
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from . import generators
-from .compare import interleave
-from .environment import CORES, ROOT, describe_machine, install, output_of, site_packages
-from .generators import Run
-from .peers import DEFAULTS
-from .server import BenchmarkError, Server, serve
-from .workloads import WORKLOADS, Settings
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import interleave
+from tools.bench.servers.contender import Contender, serve_named
+from tools.bench.servers.launchers import DEFAULTS
+from tools.bench.workloads import WORKLOADS, Settings
+from tools.harness.install import perf_analyzer_command
+from tools.harness.measuring import CORES, describe_machine
+from tools.harness.processes import output_of
 
-PERF_ANALYZER_GLIBC = (2, 38)
 SETTINGS = Settings(CORES, 1, 8, 1)
 
 
@@ -25,13 +23,13 @@ def check_harness(rounds: int) -> dict[str, Any]:
     cost = [compare_cost(connections, rounds) for connections in (64, 1)]
 
     print("harness: Triton's throughput on MiniLM")
-    with serve("Triton", WORKLOADS["minilm"], SETTINGS) as triton:
+    with serve_named("Triton", WORKLOADS["minilm"], SETTINGS) as triton:
         url = f"127.0.0.1:{triton.launch.grpc_port}"
         agreement = interleave(
             {
                 "perf_analyzer": partial(perf_analyzer, triton, url),
                 "jitney loadtest": partial(
-                    generators.loadtest, triton, url, 7, "--protocol=grpc", "--concurrency=64"
+                    generators.costed_loadtest, triton, url, 7, "--protocol=grpc", "--concurrency=64"
                 ),
             },
             rounds,
@@ -42,9 +40,9 @@ def check_harness(rounds: int) -> dict[str, Any]:
 def compare_cost(connections: int, rounds: int) -> dict[str, list[Run]]:
     """A request costs any generator more at a low rate, where each needs a wake-up of its own."""
     print(f"harness: CPU time per request, at the rate of {connections} connections")
-    with serve(DEFAULTS, replace(WORKLOADS["tiny"], connections=connections), SETTINGS) as jitney:
+    with serve_named(DEFAULTS, replace(WORKLOADS["tiny"], connections=connections), SETTINGS) as jitney:
         # With no warm-up, every request that takes CPU time is counted.
-        loadtest = partial(generators.loadtest, jitney, jitney.url, 2, "--warmup=0")
+        loadtest = partial(generators.costed_loadtest, jitney, jitney.url, 2, "--warmup=0")
         # An open loop must stay below capacity.
         rate = round(0.75 * generators.wrk(jitney, 1)["requests_per_second"], -2)
         contenders: dict[str, Callable[[], Run]] = {
@@ -55,7 +53,7 @@ def compare_cost(connections: int, rounds: int) -> dict[str, list[Run]]:
         return interleave(contenders, rounds)
 
 
-def perf_analyzer(triton: Server, url: str) -> Run:
+def perf_analyzer(triton: Contender, url: str) -> Run:
     report = triton.place.folder / "perf_analyzer.csv"
     load = ["-i", "grpc", "-u", url, "-m", triton.workload.model, "--async", "--concurrency-range=64"]
     # Its random integers are not valid tokens. Zeros take the model just as long.
@@ -66,20 +64,3 @@ def perf_analyzer(triton: Server, url: str) -> Run:
         output_of(*perf_analyzer_command(), *load, *inputs, *windows, "-f", report)
     [row] = csv.DictReader(report.read_text().splitlines())
     return {"requests_per_second": float(row["Inferences/Second"])}
-
-
-@cache
-def perf_analyzer_command() -> list[str | Path]:
-    venv = install("perf_analyzer", "--no-deps", f"--python-platform={platform.machine()}-manylinux_2_39")
-    binary = site_packages(venv) / "perf_analyzer" / "bin" / "perf_analyzer"
-    if tuple(map(int, platform.libc_ver()[1].split("."))) >= PERF_ANALYZER_GLIBC:
-        return [binary]
-
-    glibc = ROOT / ".venvs" / "bench-glibc"
-    if not glibc.exists():
-        if not shutil.which("micromamba"):
-            raise BenchmarkError("perf_analyzer needs glibc 2.38 or later, or micromamba to install a copy")
-        packages = ["sysroot_linux-64=2.39", "libstdcxx=16.2.0"]
-        output_of("micromamba", "create", "--yes", "--prefix", glibc, "--channel=conda-forge", *packages)
-    [loader] = glibc.glob("*/sysroot/lib64/ld-linux-*")
-    return [loader, "--library-path", f"{loader.parent}:{glibc / 'lib'}", binary]

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from . import generators
-from .compare import interleave
-from .environment import describe_machine
-from .generators import Run
-from .server import Server, serve_jitney
-from .wire import Format
-from .workloads import IMAGE, WORKLOADS, Request, Workload, floats
+from tools.bench import generators
+from tools.bench.generators import Run
+from tools.bench.rounds import interleave
+from tools.bench.servers.contender import Contender, serve_jitney
+from tools.bench.wire import Format, Request
+from tools.bench.workloads import IMAGE, WORKLOADS, Workload, floats
+from tools.harness.measuring import describe_machine
 
 SECONDS = 3
 TINY, MLP = WORKLOADS["tiny"], WORKLOADS["mlp"]
@@ -53,7 +53,7 @@ def cases() -> Iterator[tuple[str, str, Workload, int]]:
         )
 
 
-def load(server: Server, models: int) -> Grown:
+def load(server: Contender, models: int) -> Grown:
     routes = [server.launch.route, *(f"/v2/models/copy{at}/infer" for at in range(1, models))]
     # A single request would spare wrk its script, and favour the smallest size.
     count = max(len(server.bodies), len(routes), 1 if server.workload.is_heavy else 2)

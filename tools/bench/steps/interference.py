@@ -9,11 +9,12 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from .embedding_peers import serve_texts
-from .peers import DEFAULTS
-from .server import HTTP, BenchmarkError, Server
-from .texts import ONE_TEXT, body_for, sentences
-from .wire import Body
+from tools.bench.servers.contender import Contender
+from tools.bench.servers.embedding_launchers import serve_texts
+from tools.bench.servers.launchers import DEFAULTS
+from tools.bench.texts import ONE_TEXT, body_for, sentences
+from tools.bench.wire import Body
+from tools.harness.processes import Failure, get
 
 BULK_TEXTS = 2000
 HUGE_BYTES = 10_000_000
@@ -37,13 +38,13 @@ def check_interference(rounds: int) -> dict[str, list[dict[str, Any]]]:
         return {name: [beside(server, other) for _ in range(rounds)] for name, other in others.items()}
 
 
-def repeat(server: Server, body: Body) -> None:
+def repeat(server: Contender, body: Body) -> None:
     end = time.monotonic() + SECONDS
     while time.monotonic() < end:
         server.post(body)
 
 
-def beside(server: Server, other: Callable[[], object]) -> dict[str, Any]:
+def beside(server: Contender, other: Callable[[], object]) -> dict[str, Any]:
     """Sends single texts, one at a time, for as long as `other` runs."""
     latencies, queued = [], []
     seconds_before, batches_before = batches_so_far(server)
@@ -67,15 +68,14 @@ def beside(server: Server, other: Callable[[], object]) -> dict[str, Any]:
     }
 
 
-def batches_so_far(server: Server) -> tuple[float, float]:
+def batches_so_far(server: Contender) -> tuple[float, float]:
     """Their total time, and their number."""
-    with HTTP.open(f"{server.url}/metrics", timeout=60) as reply:
-        metrics = reply.read().decode()
+    metrics = get(f"{server.url}/metrics").decode()
     seconds = find(r"jitney_worker_busy_seconds_total{.*} (\S+)", metrics)
     return seconds, find(r"jitney_batch_rows_count{.*} (\S+)", metrics)
 
 
 def find(pattern: str, text: str) -> float:
     if not (match := re.search(pattern, text)):
-        raise BenchmarkError(f"Jitney's reply has nothing like {pattern}")
+        raise Failure(f"Jitney's reply has nothing like {pattern}")
     return float(match[1])

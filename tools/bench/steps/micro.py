@@ -6,7 +6,8 @@ import shutil
 import subprocess
 from typing import Any
 
-from .environment import ROOT, WORK, describe_machine
+from tools.harness.measuring import describe_machine
+from tools.harness.paths import ROOT, WORK
 
 BENCHMARKS = ["queue", "rows", "codecs"]
 

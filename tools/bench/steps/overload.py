@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import generators
-from .flood import FLOOD, MINILM, compare_floods, peak
-from .server import serve_jitney
-from .wire import Body, Format
-from .workloads import WORKLOADS
+from tools.bench import generators
+from tools.bench.servers.contender import serve_jitney
+from tools.bench.steps.flood import FLOOD, MINILM, compare_floods, peak
+from tools.bench.wire import Body, Format
+from tools.bench.workloads import WORKLOADS
 
 # Well past the default request_timeout of 30 s.
 LONG_FLOOD_SECONDS = 50

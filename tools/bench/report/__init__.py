@@ -1,0 +1,1 @@
+"""Writes results.json into docs/performance.md."""

@@ -1,0 +1,1 @@
+"""The steps of the benchmark. Each adds its figures to results.json."""

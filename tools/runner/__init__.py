@@ -1,0 +1,1 @@
+"""What `tools/run` does. It runs before anything is installed, so it needs only the standard library."""
