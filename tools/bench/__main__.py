@@ -6,10 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tools.bench.report.embeddings_report import write_embeddings_report
 from tools.bench.report.page import write_report
-from tools.bench.report.scheduling_report import write_scheduling_report
-from tools.bench.report.targets_report import write_targets_report
 from tools.bench.rounds import best_settings
 from tools.bench.servers.contender import run_to_the_end
 from tools.bench.steps.defaults import TUNABLE, check_defaults
@@ -108,9 +105,6 @@ def main() -> None:
         save(results)
     if "report" in arguments.steps:
         write_report(rounded(results))
-        write_targets_report(rounded(results))
-        write_scheduling_report(rounded(results))
-        write_embeddings_report(rounded(results["embeddings"]))
 
 
 if __name__ == "__main__":

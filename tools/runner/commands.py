@@ -84,7 +84,9 @@ CHECKS = {
     "lint": Command("ruff and mypy, on all Python", jobs.lint, "lint", needs_binary=False),
     "deny": Command("cargo-deny's checks of licences and bans", jobs.deny, needs_binary=False),
     "layout": Command("Import cycles, layers and folder sizes", jobs.layout, needs_binary=False),
-    "selftest": Command("The tests of these tools", partial(jobs.pytest, "tests"), BASE, needs_binary=False),
+    "selftest": Command(
+        "The tests of these tools", partial(jobs.pytest, "tests"), f"{BASE} bench", needs_binary=False
+    ),
 }
 
 MEASUREMENTS = {

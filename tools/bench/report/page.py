@@ -1,160 +1,236 @@
-"""Writes the results into docs/performance.md, between its markers, and draws the chart."""
+"""Fills each block of docs/performance.md, between its markers, from the results."""
 
+import math
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-
-from tools.bench.generators import Run
+from tools.bench.report.charts import draw_floods, draw_throughput
+from tools.bench.report.wording import mebibytes, percent, ranged, rate_ratio, ratio
 from tools.bench.rounds import NO_SERVER, rates
-from tools.bench.servers.launchers import DEFAULTS, LAUNCHERS, PEERS, TUNED
-from tools.bench.steps.peers import EMPTY_HANDLER, SEARCHED
+from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
+from tools.bench.steps.duels import TRITON
+from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
+from tools.bench.texts import TEXT_WORKLOADS
 from tools.bench.workloads import WORKLOADS
-from tools.harness.measuring import duration, number, ratios, table
+from tools.harness.measuring import duration, number, table
 from tools.harness.paths import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
-CHART = ROOT / "docs" / "performance.svg"
-GREY = "#6e7781"
+PAGE = ROOT / "docs/performance.md"
+BLOCK = re.compile(r"<!-- (\w+) -->.*?<!-- /\1 -->", re.DOTALL)
 
-# For each workload's title, each contender's runs.
-Rows = dict[str, dict[str, list[Run]]]
+Result = dict[str, Any]
 
 
-def write_report(results: dict[str, Any]) -> None:
-    measured = {
-        load.title: results["measured"][name]
-        for name, load in WORKLOADS.items()
-        if name in results["measured"]
+def write_report(results: Result) -> None:
+    PAGE.write_text(filled(PAGE.read_text(), results))
+    draw_throughput({it.title: results["measured"][name]["rest"] for name, it in WORKLOADS.items()})
+    draw_floods(results["overload"]["flood"]["runs"])
+
+
+def filled(page: str, results: Result) -> str:
+    return BLOCK.sub(lambda it: f"<!-- {it[1]} -->\n{BLOCKS[it[1]](results)}\n<!-- /{it[1]} -->", page)
+
+
+def column(runs: list[Result], key: str) -> list[Any]:
+    return [run[key] for run in runs]
+
+
+def machines(result: Result) -> Iterator[str]:
+    if "machine" in result:
+        yield result["machine"]
+    for part in result.values():
+        if isinstance(part, dict):
+            yield from machines(part)
+
+
+def machine(results: Result) -> str:
+    return f"Measured with {'; '.join(sorted(set(machines(results))))}."
+
+
+def peers(results: Result) -> str:
+    measured, duels = results["measured"], results["duels"]
+    rows = {it.title: measured[name]["rest"] for name, it in WORKLOADS.items()}
+    rows |= {f"{name}, gRPC": measured[name]["grpc"] for name in ("tiny", "mlp")}
+    rows |= {name: duel["runs"] for name, duel in duels.items() if name.startswith("image")}
+
+    def line(title: str, runs: Result) -> list[str]:
+        ours, against_other = runs[DEFAULTS], ""
+        if others := [name for name in PEERS if name in runs and name != TRITON]:
+            best = max(others, key=lambda name: median(rates(runs[name])))
+            against_other = f"{best}: {rate_ratio(ours, runs[best])}"
+        return [title, ranged(rates(ours)), rate_ratio(ours, runs[TRITON]), against_other]
+
+    headings = ["Workload", "Requests/s", "Against Triton", "Against the fastest other peer"]
+    return table(headings, (line(*row) for row in rows.items()))
+
+
+def costs(results: Result) -> str:
+    duels, minilm = results["duels"], results["measured"]["minilm"]["rest"]
+    tiny, memory = results["measured"]["tiny"]["rest"], duels["memory"]
+    cpu = {name: column(tiny[name], "server_cpu_seconds_per_request") for name in (DEFAULTS, TRITON)}
+    lone = {name: column(runs, "p50_seconds") for name, runs in duels["one caller"]["runs"].items()}
+    times = {
+        "tiny, CPU time per request": cpu,
+        "tiny, a lone caller's median latency": lone,
+        "tiny, from start to first answer": duels["start"],
     }
-    harness = results["harness"]
-    blocks: dict[str, str] = {}
-    if measured:
-        rest, grpc = (
-            {title: it[protocol] for title, it in measured.items()} for protocol in ("rest", "grpc")
-        )
-        settings = [[title, *(it["settings"][name] for name in SEARCHED)] for title, it in measured.items()]
-        blocks |= {
-            "rest": throughput_table(rest, [*LAUNCHERS, NO_SERVER, EMPTY_HANDLER]),
-            "grpc": throughput_table(grpc, list(next(iter(grpc.values())))),
-            "cpu": cpu_table({"REST": rest, "gRPC": grpc}),
-            "ratios": ratio_table({"REST": rest, "gRPC": grpc}),
-            "settings": table(["Workload", *SEARCHED], settings),
-        }
-        draw_chart(rest)
-    if harness:
-        blocks |= {"cost": cost_table(harness["cost"]), "agreement": agreement_table(harness["agreement"])}
-    fill(PAGE, blocks)
-
-
-def fill(page: Path, blocks: dict[str, str]) -> None:
-    def replace(match: re.Match[str]) -> str:
-        name = match[1]
-        return f"<!-- {name} -->\n{blocks[name]}\n<!-- /{name} -->" if name in blocks else match[0]
-
-    page.write_text(re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", replace, page.read_text(), flags=re.DOTALL))
-
-
-def machines(results: Iterable[dict[str, Any]]) -> str:
-    return f"Measured with {'; '.join(sorted({result['machine'] for result in results}))}."
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
-
-
-def throughput_table(rows: Rows, names: list[str]) -> str:
-    def cells(runs: dict[str, list[Run]]) -> list[str]:
-        return [number(median(rates(runs[name]))) if name in runs else "" for name in names]
-
-    return table(["Requests/s", *names], ([title, *cells(runs)] for title, runs in rows.items()))
-
-
-def cpu_table(protocols: dict[str, Rows]) -> str:
-    def cell(runs: list[Run]) -> str:
-        costs = [cost for run in runs if (cost := run.get("server_cpu_seconds_per_request"))]
-        return duration(median(costs)) if costs else ""
-
     lines = [
-        [f"{title}, {protocol}", *(cell(runs.get(name, [])) for name in LAUNCHERS)]
-        for protocol, rows in protocols.items()
-        for title, runs in rows.items()
+        [title, ranged(it[DEFAULTS], duration), f"Triton: {ratio(it[DEFAULTS], it[TRITON])}"]
+        for title, it in times.items()
     ]
-    return table(["CPU per request", *LAUNCHERS], lines)
-
-
-def ratio_table(protocols: dict[str, Rows]) -> str:
-    lines = []
-    for protocol, rows in protocols.items():
-        for title, runs in rows.items():
-            _, peer = max((median(rates(runs[name])), name) for name in PEERS if name in runs)
-            cells = [ratio(rates(runs[name]), rates(runs[peer])) for name in (DEFAULTS, TUNED)]
-            lines.append([f"{title}, {protocol}", peer, *cells])
-    return table(["Workload", "Best peer", DEFAULTS, TUNED], lines)
-
-
-def cost_table(groups: list[dict[str, list[Run]]]) -> str:
-    lines = []
-    for runs in groups:
-        costs = {name: [run["cpu_seconds_per_request"] * 1e6 for run in each] for name, each in runs.items()}
-        wrk = next(iter(costs.values()))
-        for name, cost in costs.items():
-            against_wrk = "" if cost is wrk else ratio(cost, wrk)
-            lines.append(
-                [f"`{name}`", number(median(rates(runs[name]))), f"{number(median(cost))} µs", against_wrk]
-            )
-    return table(["Generator", "Requests/s", "CPU per request", "Against wrk"], lines)
-
-
-def agreement_table(runs: dict[str, list[Run]]) -> str:
-    theirs = runs["perf_analyzer"]
-    lines = [
+    alone = rate_ratio(minilm[DEFAULTS], minilm[NO_SERVER])
+    workers = ratio(memory["4 workers"], memory["1 worker"])
+    task = results["micro"]["seconds"]["CPU per task"]["1,000 in flight"]
+    lines += [
+        ["MiniLM, requests/s", ranged(rates(minilm[DEFAULTS])), f"No server: {alone}"],
+        ["MiniLM, memory (PSS)", ranged(memory["defaults"], mebibytes), ""],
         [
-            f"`{name}`",
-            ", ".join(map(number, rates(each))),
-            "" if each is theirs else ratio(rates(each), rates(theirs)),
-        ]
-        for name, each in runs.items()
+            "The same with 4 workers of one thread",
+            ranged(memory["4 workers"], mebibytes),
+            f"1 worker: {workers}",
+        ],
+        ["The batcher's CPU time per task, from Criterion", duration(task), ""],
     ]
-    return table(["Generator", "Requests/s in each round", "Against perf_analyzer"], lines)
+    return table(["Figure", "Jitney", "Against"], lines)
 
 
-def ratio(ours: list[float], theirs: list[float]) -> str:
-    each = ratios(ours, theirs)
-    return f"{median(each):.2f}× ({min(each):.2f} to {max(each):.2f})"
+def growth(results: Result) -> str:
+    def line(title: str, sizes: Result) -> list[str]:
+        least, *_, most = sizes
+        peak = max(column(sizes[most], "resident_bytes"))
+        return [title, f"{least} to {most}", rate_ratio(sizes[most], sizes[least]), mebibytes(peak)]
+
+    lines = (line(*series) for series in results["growth"]["series"].items())
+    return table(["What grows", "Size", "Requests/s", "Peak memory"], lines)
 
 
-def draw_chart(rows: Rows) -> None:
-    figure = new_figure(2.0 * len(rows) + 1.2, 2.6)
-    figure.supxlabel("Requests per second over REST: the median and range of the rounds", color=GREY, size=9)
-    names = list(LAUNCHERS)
-    colors = ["#b4bcc6" if name in PEERS else "#0072b2" for name in names]
-    panels = figure.subplots(1, len(rows), sharey=True, squeeze=False)[0]
-    for panel, (title, runs) in zip(panels, rows.items(), strict=True):
-        each = [rates(runs[name]) for name in names]
-        panel.barh(names, list(map(median, each)), color=colors)
-        panel.hlines(names, list(map(min, each)), list(map(max, each)), color="#1c2127", linewidth=1)
-        for name, values in zip(names, each, strict=True):
-            panel.annotate(
-                number(median(values)), (max(values), name), (3, 0), textcoords="offset points", va="center"
-            )
-        panel.set(xticks=[], xlim=(0, 1.4 * max(map(max, each))))
-        panel.set_title(title, loc="left", weight="bold", size=9)
-        panel.tick_params(left=False)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    panels[0].invert_yaxis()
-    save_figure(figure, CHART)
+def embeddings(results: Result) -> str:
+    rivals = ["Infinity", "mosec", NO_SERVER]
+
+    def line(title: str, runs: Result) -> list[str]:
+        ours = runs[DEFAULTS]
+        return [title, ranged(rates(ours)), *(rate_ratio(ours, runs[name]) for name in rivals)]
+
+    lines = (line(it.title, results["embeddings"]["workloads"][it.name]["runs"]) for it in TEXT_WORKLOADS)
+    return table(["Workload", "Texts/s", "Against Infinity", "Against mosec", "Against no server"], lines)
 
 
-def new_figure(width: float, height: float) -> Figure:
-    # Text stays text, and the same results give the same file.
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "jitney", "font.size": 9})
-    return Figure(figsize=(width, height), layout="constrained")
+def interference(results: Result) -> str:
+    titles = {
+        "nothing": "Nothing",
+        "bulk": "2,000 texts in one request",
+        "prose": "10 MB of prose, repeatedly",
+        "word": "One word of 10 MB, repeatedly",
+    }
+
+    def line(name: str) -> list[str]:
+        latencies = column(results["embeddings"]["interference"][name], "latency_seconds")
+        typical, longest = column(latencies, "median"), column(latencies, "longest")
+        return [titles[name], ranged(typical, duration), duration(max(longest))]
+
+    return table(["The other caller sends", "Median latency", "Longest"], map(line, titles))
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def defaults(results: Result) -> str:
+    def line(name: str, result: Result) -> list[str]:
+        closed = (rate_ratio(it["runs"][DEFAULTS], it["runs"][TUNED]) for it in result["closed"])
+        ours, best = (column(result["half"]["runs"][side], "p99_seconds") for side in (DEFAULTS, TUNED))
+        return [WORKLOADS[name].title, *closed, ratio(ours, best)]
+
+    headings = ["Workload", "Rate, 1 connection", "8 connections", "64 connections", "p99 at half load"]
+    return table(headings, (line(*it) for it in results["defaults"].items()))
+
+
+def flood(results: Result) -> str:
+    floods = results["overload"]["flood"]["runs"]
+
+    def line(title: str, value: Callable[[Flood], float], show: Callable[[float], str]) -> list[str]:
+        return [title, *(ranged(list(map(value, runs)), show) for runs in floods.values())]
+
+    def recovery(run: Flood) -> float:
+        return math.inf if run["recovery_seconds"] is None else run["recovery_seconds"]
+
+    def show_recovery(seconds: float) -> str:
+        return f"over {END - FLOOD_END - 1} s" if math.isinf(seconds) else f"{seconds:.1f} s"
+
+    lines = [
+        line("Goodput, of its own peak", share_of_peak, percent),
+        line("p99 of admitted requests", lambda run: run["p99_seconds"], duration),
+        line("Refused", lambda run: run["requests"]["refused"] / run["requests"]["sent"], percent),
+        line("Growth in memory", lambda run: run["most_bytes"] / run["bytes_before"] - 1, percent),
+        line("Back to normal after", recovery, show_recovery),
+    ]
+    return table(["", *floods], lines)
+
+
+def overload(results: Result) -> str:
+    long_flood, deadline, neighbour, idle = (
+        results["overload"][name] for name in ("no-flags", "deadline", "neighbour", "idle")
+    )
+    requests = long_flood["requests"]
+    share = {outcome: percent(count / requests["sent"]) for outcome, count in requests.items()}
+
+    def answered(answers: list[Result]) -> str:
+        statuses = " or ".join(map(str, sorted(set(column(answers, "status")))))
+        return f"{statuses} after {ranged(column(answers, 'seconds'), duration)}"
+
+    def longest(key: str) -> list[float]:
+        return column(column(neighbour["runs"], key), "max")
+
+    long_run = duration(median(deadline["long_run_seconds"]))
+    lines = [
+        f"With no flags, in one flood of 50 s, {share['ok']} of requests were answered,"
+        f" {share['refused']} were refused, {share['timed_out']} timed out and {share['failed']} failed."
+        f" A refusal took {ranged(long_flood['refusal_seconds'], duration)}.",
+        f"With a deadline of 150 ms, a request behind a run of {long_run} got {answered(deadline['behind'])}."
+        f" The long request itself got {answered(deadline['running'])}.",
+        "While 256 connections kept MiniLM's queue full, tiny's longest wait in the same pool was"
+        f" {ratio(longest('queue_seconds'), longest('batch_seconds'))} MiniLM's longest batch.",
+        f"An idle server used {idle['cpu_seconds'] * 1000:.0f} ms of CPU time in 5 s.",
+    ]
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def generator(results: Result) -> str:
+    lines = []
+    for runs in results["harness"]["cost"]:
+        (wrk_command, wrk), *ours = (
+            (name, column(it, "cpu_seconds_per_request")) for name, it in runs.items()
+        )
+        lines += [
+            [
+                f"CPU per request, `{name.removeprefix('jitney loadtest ')}`",
+                ranged(it, duration),
+                f"`{wrk_command}`: {ratio(it, wrk)}",
+            ]
+            for name, it in ours
+        ]
+    agreement = results["harness"]["agreement"]
+    found, expected = agreement["jitney loadtest"], agreement["perf_analyzer"]
+    lines.append(
+        [
+            "Triton's requests/s on MiniLM",
+            ranged(rates(found), number),
+            f"`perf_analyzer`: {rate_ratio(found, expected)}",
+        ]
+    )
+    return table(["Figure", "`jitney loadtest`", "Against"], lines)
+
+
+BLOCKS: dict[str, Callable[[Result], str]] = {
+    block.__name__: block
+    for block in (
+        machine,
+        peers,
+        costs,
+        growth,
+        embeddings,
+        interference,
+        defaults,
+        flood,
+        overload,
+        generator,
+    )
+}

@@ -57,6 +57,10 @@ class Flood(Run):
     slowest_seconds: list[float | None]
 
 
+def share_of_peak(run: Flood) -> float:
+    return run["requests_per_second"] / run["peak_per_second"]
+
+
 def compare_floods(rounds: int) -> dict[str, Any]:
     with ExitStack() as stack:
         # A server that sheds load would refuse part of a closed loop, so an unlimited twin gives its peak.

@@ -1,0 +1,37 @@
+"""How the page states a figure: the median of its rounds, with their range."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from tools.bench.generators import Run
+from tools.bench.rounds import rates
+from tools.harness.measuring import number, ratios, spread
+
+
+def ranged(values: Sequence[float], show: Callable[[float], str] = number) -> str:
+    middle, least, most = map(show, (median(values), min(values), max(values)))
+    if least == most:
+        return middle
+    unit = middle.lstrip("0123456789.,")
+    if least.endswith(unit) and most.endswith(unit):
+        least, most = least.removesuffix(unit), most.removesuffix(unit)
+    return f"{middle} ({least} to {most})"
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    each = ratios(ours, theirs)
+    # This goes by the range as it is printed.
+    is_tie = round(min(each), 2) <= 1 <= round(max(each), 2)
+    return ("tie, " if is_tie else "") + spread(each, 2, "×")
+
+
+def rate_ratio(ours: Sequence[Run], theirs: Sequence[Run]) -> str:
+    return ratio(rates(ours), rates(theirs))
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def mebibytes(size: float) -> str:
+    return f"{number(size / 2**20)} MiB"
