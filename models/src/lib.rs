@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Jitney. It knows nothing of routes or sockets.
 
+mod artifact;
 mod catalog;
 mod declared;
 mod error;
@@ -9,7 +10,6 @@ mod examine;
 mod function;
 mod given_inputs;
 mod graph;
-mod hub;
 mod layout;
 mod load;
 mod model;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use jitney_config::{Source, stays_inside};
 use tempfile::TempDir;
 
-use crate::{graph::Graph, hub::Hub};
+use crate::{artifact::hub::Hub, graph::Graph};
 
 const DEMO_MODEL: &[u8] = include_bytes!("../demo/digits.onnx");
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, header::AUTHORIZATION};
 use jitney_config::{Key, Tls};
 use rustls::{
@@ -10,7 +11,6 @@ use rustls::{
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
 
@@ -57,7 +57,7 @@ impl Privilege {
 
 impl Access {
     pub fn new(config: &jitney_config::Access) -> anyhow::Result<Self> {
-        let digests = |keys: &[Key]| keys.iter().map(|Key(key)| Sha256::digest(key).into()).collect();
+        let digests = |keys: &[Key]| keys.iter().map(|Key(key)| sha256(key.as_bytes())).collect();
         Ok(Self {
             api_keys: digests(&config.api_keys),
             admin_keys: digests(&config.admin_keys),
@@ -82,7 +82,7 @@ impl Access {
             headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, key)| key);
         let is_known = |given: &[u8]| {
-            let given = Sha256::digest(given.trim_ascii());
+            let given = sha256(given.trim_ascii());
             bool::from(
                 api_keys
                     .iter()
@@ -98,6 +98,10 @@ impl Access {
         let mut given = bearer.into_iter().chain(headers.get("x-api-key").map(|key| key.as_bytes()));
         given.any(is_known).then_some(()).ok_or_else(|| Failure::new(Cause::Unauthenticated, problem()))
     }
+}
+
+fn sha256(key: &[u8]) -> [u8; 32] {
+    digest(&SHA256, key).as_ref().try_into().expect("a SHA-256 has 32 bytes")
 }
 
 fn acceptor(Tls { certificate, key }: &Tls) -> anyhow::Result<TlsAcceptor> {

@@ -12,7 +12,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use sha2::{Digest, Sha256};
+use aws_lc_rs::digest::{SHA256, digest};
 
 use super::{Library, RuntimeError, library_in};
 
@@ -97,7 +97,8 @@ fn install_once(build: Build) -> Result<Library, Box<dyn Error>> {
     tracing::info!("installing {} {PINNED_VERSION} into {}", wheel.package, cache.display());
     let scratch = tempfile::tempdir_in(&cache)?;
     let archive = download(&wheel, scratch.path())?;
-    let digest: String = Sha256::digest(&archive).iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest: String =
+        digest(&SHA256, &archive).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     if digest != wheel.sha256 {
         return Err(
             format!("the download's SHA-256 is {digest}, not {}; check pip's index", wheel.sha256).into()

@@ -8,6 +8,7 @@ mod batching;
 mod downloads;
 mod gpu;
 mod grpc;
+mod hub;
 mod lengths;
 mod lifecycle;
 mod limits;

@@ -1,10 +1,12 @@
 mod clients;
+mod hub;
 pub mod onnx;
 mod repository;
 mod server;
 mod sockets;
 pub mod text;
 
+pub use hub::{HubFault, MockHub};
 use jitney_protocol::InferRequest;
 use jitney_tensor::Tensor;
 pub use repository::{QUICK, eventually, times};

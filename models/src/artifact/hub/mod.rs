@@ -1,0 +1,219 @@
+//! Fetches a model from the Hugging Face hub into the cache that its Python library uses.
+//!
+//! # Invariants
+//! - All the files that one [`Hub`] gives come from one commit.
+//! - A download enters the cache only after its status, size and hash are checked.
+//! - A file is reported absent only if the hub has said so, now or earlier.
+//! - The cache moves to a newer commit only once that commit can replace the old one.
+
+mod cache;
+mod client;
+mod environment;
+mod failure;
+
+use std::{
+    cell::{Cell, OnceCell},
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard},
+    thread,
+    time::{Duration, Instant},
+};
+
+use jitney_config::{HubModel, stays_inside};
+
+use self::{
+    cache::{Cache, Entry, is_hex},
+    client::Client,
+    environment::Environment,
+    failure::Failure,
+};
+use crate::graph::Graph;
+
+const DEFAULT_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+/// The longest wait to learn whether a cached revision has moved.
+const UPDATE_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// After a timeout, cached revisions are not checked for this long, so that many models wait once between them.
+const UPDATE_CHECK_PAUSE: Duration = Duration::from_secs(60);
+
+static LAST_TIMEOUT: Mutex<Option<Instant>> = Mutex::new(None);
+
+/// One revision of one repository. Each error is a sentence with a remedy.
+pub(crate) struct Hub {
+    repository: String,
+    revision: String,
+    cache: Cache,
+    /// `None` when offline.
+    client: Option<Box<Client>>,
+    metadata_timeout: Duration,
+    /// Chosen by the first fetch.
+    commit: OnceCell<String>,
+    has_timed_out: Cell<bool>,
+}
+
+impl Hub {
+    pub fn open(model: &HubModel, offline: bool) -> Result<Self, String> {
+        let HubModel { owner, repo, .. } = model;
+        let repository = format!("{owner}/{repo}");
+        // A mirror's own files may have named the repository.
+        if !cache::is_file_name(owner) || !cache::is_file_name(repo) {
+            return Err(format!("{repository:?} cannot be a repository on the hub; check the name"));
+        }
+        let environment = Environment::read();
+        Ok(Self {
+            repository,
+            revision: model.revision.as_deref().unwrap_or("main").into(),
+            cache: Cache::new(&environment.cache, owner, repo),
+            client: (!offline && !environment.offline).then(|| Client::new(&environment, owner, repo).into()),
+            metadata_timeout: environment.metadata_timeout,
+            commit: OnceCell::new(),
+            has_timed_out: Cell::new(false),
+        })
+    }
+
+    /// The model's name in the repository and its path in the cache, where its weights files are beside it.
+    pub fn fetch_model(&self, file: Option<&str>) -> Result<(String, PathBuf), String> {
+        let files = file.map_or(DEFAULT_FILES.to_vec(), |file| vec![file]);
+        self.at_one_commit(files[0], |commit| {
+            for &file in &files {
+                if let Some(path) = self.fetch(commit, file)? {
+                    self.fetch_weights(commit, file, &path)?;
+                    return Ok((file.into(), path));
+                }
+            }
+            Err(self.explain(&files.join(" or "), Failure::NoModel))
+        })
+    }
+
+    /// The file's path in the cache, or `None` if the repository is known not to have it. If that is not known, the
+    /// result is an error, since a file that is wrongly left out could change answers.
+    pub fn fetch_optional(&self, file: &str) -> Result<Option<PathBuf>, String> {
+        self.at_one_commit(file, |commit| self.fetch(commit, file))
+    }
+
+    /// Calls `fetch` with the commit that all files come from. The first call chooses it, by asking about `file`.
+    fn at_one_commit<T>(&self, file: &str, fetch: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+        if let Some(commit) = self.commit.get() {
+            return fetch(commit);
+        }
+        if is_hex(&self.revision, 40) {
+            return fetch(&self.revision);
+        }
+        let Some(cached) = self.cache.read_ref(&self.revision) else {
+            let latest = self.ask(|client| client.describe(&self.revision, file, self.metadata_timeout));
+            let latest = latest.map_err(|failure| self.explain(file, failure))?.commit;
+            return fetch(&latest).inspect(|_| self.adopt(latest));
+        };
+        match self.update(&cached, file, &fetch) {
+            Ok(Some(fetched)) => return Ok(fetched),
+            Ok(None) => {}
+            Err(problem) => tracing::warn!("using the cached commit {cached}: {problem}"),
+        }
+        fetch(self.commit.get_or_init(|| cached))
+    }
+
+    /// Fetches from a newer commit than `cached`, if there is one.
+    fn update<T>(
+        &self,
+        cached: &str,
+        file: &str,
+        fetch: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let Some(client) = &self.client else { return Ok(None) };
+        if last_timeout().is_some_and(|time| time.elapsed() < UPDATE_CHECK_PAUSE) {
+            return Err(self.explain(file, Failure::Timeout));
+        }
+        let latest = client.describe(&self.revision, file, self.metadata_timeout.min(UPDATE_CHECK_TIMEOUT));
+        let latest = latest.inspect_err(note_timeout).map_err(|failure| self.explain(file, failure))?.commit;
+        if latest == cached {
+            return Ok(None);
+        }
+        // The tokenizer's files are asked for later, when it would be too late to go back to the cached commit.
+        for companion in self.cache.companions(cached) {
+            self.fetch(&latest, &companion)?;
+        }
+        let fetched = fetch(&latest)?;
+        self.adopt(latest);
+        Ok(Some(fetched))
+    }
+
+    fn adopt(&self, commit: String) {
+        if let Err(error) = self.cache.write_ref(&self.revision, &commit) {
+            tracing::warn!("the cache cannot record the commit of {}: {error}", self.repository);
+        }
+        self.commit.get_or_init(|| commit);
+    }
+
+    fn fetch_weights(&self, commit: &str, model: &str, path: &Path) -> Result<(), String> {
+        let graph = Graph::new(fs::read(path).map_err(|error| self.explain(model, error.into()))?.into());
+        // One that is missing, or that points out of the repository, is reported when the model is read.
+        for weights in graph.external_files().iter().filter(|name| stays_inside(name)) {
+            self.fetch(commit, &Path::new(model).with_file_name(weights).to_string_lossy())?;
+        }
+        Ok(())
+    }
+
+    fn fetch(&self, commit: &str, file: &str) -> Result<Option<PathBuf>, String> {
+        if !stays_inside(file) {
+            return Err(format!("{file:?} is outside {}; check the model's files", self.repository));
+        }
+        let parts: Vec<_> = file.split('/').filter(|part| !["", "."].contains(part)).collect();
+        let file = &parts.join("/");
+        let fetched = match self.cache.entry(commit, file) {
+            Entry::Present(path) => Ok(Some(path)),
+            Entry::Absent => Ok(None),
+            Entry::Damaged if self.client.is_none() => Err(Failure::DamagedOffline),
+            Entry::Damaged => {
+                tracing::warn!("the cached {file} of {} is damaged, and is fetched again", self.repository);
+                self.ask(|client| self.download(client, commit, file))
+            }
+            Entry::Unknown => self.ask(|client| self.download(client, commit, file)),
+        };
+        fetched.map_err(|failure| self.explain(file, failure))
+    }
+
+    fn download(&self, client: &Client, commit: &str, file: &str) -> Result<Option<PathBuf>, Failure> {
+        let description = client.describe(commit, file, self.metadata_timeout)?;
+        if description.commit != commit {
+            return Err(Failure::NotAHub("it is about another commit than the one asked for"));
+        }
+        let Some(blob) = description.blob else {
+            self.cache.mark_absent(commit, file);
+            return Ok(None);
+        };
+        self.cache.store(commit, file, &blob, |to| client.download(commit, file, &blob, to)).map(Some)
+    }
+
+    /// Retries a failure that may pass. After one timeout the hub is not asked again, so that each further file does
+    /// not add its own wait.
+    fn ask<T>(&self, request: impl Fn(&Client) -> Result<T, Failure>) -> Result<T, Failure> {
+        let client = self.client.as_ref().ok_or(Failure::Offline)?;
+        if self.has_timed_out.get() {
+            return Err(Failure::Timeout);
+        }
+        let mut result = request(client);
+        for pause in RETRY_PAUSES {
+            if result.as_ref().is_err_and(Failure::is_transient) {
+                thread::sleep(pause);
+                result = request(client);
+            }
+        }
+        self.has_timed_out.set(matches!(result, Err(Failure::Timeout)));
+        result.inspect_err(note_timeout)
+    }
+
+    fn explain(&self, file: &str, failure: Failure) -> String {
+        format!("{file} of {} cannot be fetched: {failure}", self.repository)
+    }
+}
+
+fn last_timeout() -> MutexGuard<'static, Option<Instant>> {
+    LAST_TIMEOUT.lock().expect("nothing panics while it holds this lock")
+}
+
+fn note_timeout(failure: &Failure) {
+    if matches!(failure, Failure::Timeout) {
+        *last_timeout() = Some(Instant::now());
+    }
+}

@@ -1,0 +1,3 @@
+//! Where a model's files come from.
+
+pub(crate) mod hub;
