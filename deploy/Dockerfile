@@ -20,6 +20,7 @@ RUN jitney runtime install --gpu
 FROM nvidia/cuda:13.0.2-cudnn-runtime-ubuntu24.04 AS gpu
 COPY --from=gpu-runtime /opt/cache /opt/cache
 COPY --from=build /usr/local/bin/jitney /usr/local/bin/
+# A device in config.pbtxt or the TOML file beats JITNEY_DEVICE=cuda:0.
 # The driver's cache of compiled kernels must be writable too.
 ENV XDG_CACHE_HOME=/opt/cache HF_HOME=/tmp/huggingface JITNEY_HOST=0.0.0.0 \
     JITNEY_DEVICE=cuda:0 CUDA_CACHE_PATH=/tmp/cuda

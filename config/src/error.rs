@@ -35,6 +35,16 @@ impl Origin {
         .unwrap_or(Path::new(""))
     }
 
+    /// The same place without its folder, as callers may see it.
+    pub fn without_folder(&self) -> Self {
+        let name = |path: &Path| path.file_name().unwrap_or_default().into();
+        match self {
+            Self::File(path) => Self::File(name(path)),
+            Self::Line(path, line) => Self::Line(name(path), *line),
+            other => other.clone(),
+        }
+    }
+
     pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
         ConfigError { origin: self.clone(), problem: problem.to_string() }
     }

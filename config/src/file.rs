@@ -21,7 +21,18 @@ pub(crate) struct File {
     /// From TF Serving's file, beneath every section.
     pub batching_parameters: Layer,
     pub models: Vec<ModelEntry>,
+    pub model_list: ModelList,
     pub warnings: Vec<String>,
+}
+
+/// What TF Serving's `--model_config_file` held. With that flag, a server may have no models.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) enum ModelList {
+    #[default]
+    NotGiven,
+    /// The file has no `model_config_list` at all.
+    Blank(Origin),
+    Present,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! The settings from one place, and the precedence between places.
 
 use crate::{
-    ConfigError, Origin, Origins, SETTINGS, Setting,
+    ConfigError, Device, Origin, Origins, SETTINGS, Setting,
     value::{Kind, Value, text},
 };
 
@@ -14,6 +14,13 @@ pub(crate) struct Entry {
     setting: &'static Setting,
     pub value: Value,
     pub origin: Origin,
+}
+
+impl Entry {
+    /// The GPU image sets `JITNEY_DEVICE=cuda:0` for all models, so that one value gives way to a file's device.
+    fn is_the_gpu_images_default(&self) -> bool {
+        matches!(self.origin, Origin::Variable(_)) && self.value == Value::Devices(vec![Device::Cuda(0)])
+    }
 }
 
 impl Layer {
@@ -83,7 +90,9 @@ impl<'a> Stack<'a> {
     }
 
     pub fn entry(&self, name: &str) -> Option<&'a Entry> {
-        self.0.iter().find_map(|layer| layer.get(name))
+        let mut entries = self.0.iter().filter_map(|layer| layer.get(name));
+        let strongest = entries.next()?;
+        Some(entries.next().filter(|_| strongest.is_the_gpu_images_default()).unwrap_or(strongest))
     }
 
     /// Whether this `word` is chosen.
@@ -105,7 +114,7 @@ impl<'a> Stack<'a> {
         name: Name -> String,
         path: Path -> std::path::PathBuf,
         choice: Choice -> usize,
-        devices: Devices -> Vec<crate::Device>,
+        devices: Devices -> Vec<Device>,
         version_policy: VersionPolicy -> crate::repository::VersionPolicy,
         constants: Constants -> std::collections::BTreeMap<String, String>,
     }

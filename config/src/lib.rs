@@ -23,13 +23,14 @@ mod text;
 mod text_file;
 mod value;
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
 pub use args::ServeArgs;
 pub use device::Device;
 pub use error::{ConfigError, Origin};
+use jitney_protocol::pb::inference::ModelConfig;
 use jitney_tensor::DataType;
-pub use server::{Access, Key, Limits, ServerConfig, Tls};
+pub use server::{Access, Apis, Key, Limits, ServerConfig, Tls};
 pub use settings::{SETTINGS, Setting};
 pub use setup::Setup;
 pub use source::{HubModel, Source, stays_inside};
@@ -71,11 +72,11 @@ pub struct Broken {
     pub may_be_stray: bool,
 }
 
-/// What a `config.pbtxt` says of a model's tensors.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// What a `config.pbtxt` says of a model.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Declared {
-    /// Whether it has a `max_batch_size`, and so leaves the batch axis out of each shape.
-    pub is_batched: bool,
+    /// The whole file. A model without one has an empty one under `--model-repository`, and otherwise `None`.
+    pub file: Option<ModelConfig>,
     pub inputs: Vec<DeclaredTensor>,
     pub outputs: Vec<DeclaredTensor>,
 }
@@ -189,9 +190,5 @@ impl Config {
         };
         let pools = self.pools.iter().filter(|pool| pool.queues.iter().any(is_wanted));
         pools.flat_map(|pool| pool.devices.clone()).filter(|&device| device != Device::Cpu).collect()
-    }
-
-    pub fn load(args: &ServeArgs, variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
-        Setup::read(args, variable)?.survey()
     }
 }

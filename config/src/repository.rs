@@ -9,7 +9,10 @@ use std::{
 use crate::{
     Broken, ConfigError, Declared, Labels, Membership, Origin, Source,
     file::{ModelEntry, Place},
-    foreign::triton::{self, TritonConfig},
+    foreign::{
+        REPOSITORY_FLAG,
+        triton::{self, TritonConfig, TritonOptions},
+    },
     layer::{Layer, Stack},
     settings::{VERSION_LABELS, VERSION_POLICY},
 };
@@ -39,8 +42,8 @@ pub(crate) struct Servable {
     pub origin: Origin,
 }
 
-#[derive(Default)]
 pub(crate) struct Survey {
+    triton: TritonOptions,
     pub servables: Vec<Servable>,
     pub labels: BTreeMap<String, Labels>,
     pub broken: Vec<Broken>,
@@ -70,8 +73,13 @@ impl VersionPolicy {
 
 impl Survey {
     /// Fails only if a repository cannot be listed. What is wrong with one model is kept as its own.
-    pub fn of(entries: &[ModelEntry], overrides: &Stack<'_>) -> Result<Self, ConfigError> {
-        let mut survey = Self::default();
+    pub fn of(
+        entries: &[ModelEntry],
+        overrides: &Stack<'_>,
+        triton: TritonOptions,
+    ) -> Result<Self, ConfigError> {
+        let (servables, broken, warnings) = Default::default();
+        let mut survey = Self { triton, servables, labels: BTreeMap::new(), broken, warnings };
         let mut names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
         for entry in entries {
             match (&entry.place, &entry.source) {
@@ -138,8 +146,19 @@ impl Survey {
         overrides: &Stack<'_>,
     ) -> Result<(), ConfigError> {
         let (origin, config) = (Origin::File(folder.into()), folder.join(triton::FILE_NAME));
-        let TritonConfig { settings, declared, model_file, warnings } =
-            if config.is_file() { triton::read(&config, name)? } else { TritonConfig::default() };
+        let TritonConfig { settings, mut declared, model_file, warnings } = if config.is_file() {
+            triton::read(&config, name, self.triton)?
+        } else if self.triton.needs_file && membership == Membership::Repository {
+            return Err(
+                origin.error("it has no config.pbtxt, and auto-completion is switched off; write one")
+            );
+        } else {
+            TritonConfig::default()
+        };
+        // Triton's own flag says that the callers are Triton's, who expect its shapes even without a file.
+        if entry.origin == Origin::Flag(REPOSITORY_FLAG.into()) {
+            declared.file.get_or_insert_default();
+        }
         self.warnings.extend(warnings);
         let settings = entry.settings.above(&settings);
         let stack = overrides.over([&settings]);

@@ -7,7 +7,8 @@ use jitney_batcher::{PaddingPolicy, Settings};
 use crate::{
     Config, ConfigError, Constants, Device, Membership, Origin, PoolConfig, QueueConfig, SampleInputs,
     ServerConfig, TextConfig,
-    file::{File, ModelEntry, Place},
+    file::{File, ModelEntry, ModelList, Place},
+    foreign::triton::TritonOptions,
     layer::Stack,
     repository::{Servable, Survey},
     settings::*,
@@ -21,8 +22,9 @@ pub(crate) fn resolve(
     server: ServerConfig,
     overrides: &Stack<'_>,
     file: &File,
+    triton: TritonOptions,
 ) -> Result<Config, ConfigError> {
-    let mut survey = Survey::of(&file.models, overrides)?;
+    let mut survey = Survey::of(&file.models, overrides, triton)?;
     let servables = std::mem::take(&mut survey.servables);
     let mut pools = Pools::default();
     for model in &servables {
@@ -66,6 +68,13 @@ impl<'a> Pools<'a> {
             sections.map(|section| &section.settings).chain([&file.batching_parameters]).collect::<Vec<_>>(),
         );
         let queue = queue(model, &stack)?;
+        let has_files_per_gpu =
+            model.declared.file.as_ref().is_some_and(|it| !it.cc_model_filenames.is_empty());
+        if has_files_per_gpu && stack.devices(DEVICE).is_some_and(|devices| devices != [Device::Cpu]) {
+            return Err(model.origin.error(
+                "`cc_model_filenames` cannot be honoured on a GPU; name the file in `default_model_filename`",
+            ));
+        }
 
         let at = match self.all.iter().position(|pool| pool.shared_name == shared_name) {
             Some(at) => at,
@@ -177,7 +186,7 @@ pub(crate) fn check(file: &File) -> Result<(), ConfigError> {
             .error(format_args!("[batching.default] is already at {}; join the two", first.origin)));
     }
     let models = &file.models;
-    if models.is_empty() {
+    if models.is_empty() && file.model_list == ModelList::NotGiven {
         let problem = "there is no model to serve; give a .onnx file, a repository, hf:owner/repo, `--demo`, \
                        or `--config` with a [models.NAME] section";
         return Err(Origin::CommandLine.error(problem));

@@ -15,12 +15,17 @@ pub struct ServerConfig {
     pub metrics_port: Option<u16>,
     /// Beside `/metrics`.
     pub metrics_path: Option<String>,
+    pub apis: Apis,
     pub offline: bool,
     pub logs_json: bool,
     pub access: Access,
     pub limits: Limits,
 
     pub strict_readiness: bool,
+    /// Whether any model that fails at start-up stops the server.
+    pub exit_on_error: bool,
+    /// What `/config` shows for a model that has a batch axis and no batch size.
+    pub default_max_batch_size: Option<usize>,
     pub shutdown_delay: Duration,
     pub shutdown_grace: Duration,
     pub stall_timeout: Duration,
@@ -31,6 +36,14 @@ pub struct ServerConfig {
     pub model_control: bool,
     /// The repositories' models that are served until a call says otherwise. `None` for all.
     pub start_up_models: Option<Vec<String>>,
+}
+
+/// What the server answers at all. Only Triton's and TF Serving's flags switch these off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Apis {
+    pub rest: bool,
+    pub grpc: bool,
+    pub metrics: bool,
 }
 
 /// What is `None` follows from the machine, or has no limit.
@@ -80,12 +93,15 @@ impl ServerConfig {
         let unless_zero =
             |setting, default_millis| Some(time(setting, default_millis)).filter(|time| !time.is_zero());
         let timeout = |setting, default_millis| unless_zero(setting, default_millis).unwrap_or(A_YEAR);
-        let server = Self {
+        let serving_port_flag = Origin::Flag("port".into());
+        let is_from_tf_serving = stack.entry(GRPC_PORT.name).is_some_and(|it| it.origin == serving_port_flag);
+        let mut server = Self {
             host: stack.name(HOST).unwrap_or_else(|| "127.0.0.1".into()),
             port: port(PORT).unwrap_or(8000),
             grpc_port: port(GRPC_PORT),
             metrics_port: port(METRICS_PORT),
             metrics_path: foreign.metrics_path()?,
+            apis: foreign.apis(stack.number(GRPC_PORT).filter(|_| is_from_tf_serving))?,
             offline: stack.boolean(OFFLINE).unwrap_or(false),
             logs_json: stack.is(LOG_FORMAT, "json"),
             access: Access {
@@ -106,6 +122,8 @@ impl ServerConfig {
                 body_timeout: timeout(BODY_TIMEOUT, 30_000),
             },
             strict_readiness: stack.boolean(STRICT_READINESS).unwrap_or(true),
+            exit_on_error: foreign.exits_on_error(),
+            default_max_batch_size: foreign.default_max_batch_size()?,
             shutdown_delay: time(SHUTDOWN_DELAY, 0),
             shutdown_grace: time(SHUTDOWN_GRACE, 30_000),
             stall_timeout: timeout(STALL_TIMEOUT, 60_000),
@@ -114,7 +132,17 @@ impl ServerConfig {
             model_control: stack.boolean(MODEL_CONTROL).unwrap_or(false),
             start_up_models: foreign.start_up_models(),
         };
+        server.close_unused_ports();
         server.check(stack).map(|()| server)
+    }
+
+    /// A port that was named for an API which is switched off stays closed.
+    fn close_unused_ports(&mut self) {
+        if !self.apis.rest {
+            self.port = self.grpc_port.take().unwrap_or(self.port);
+        }
+        self.grpc_port.take_if(|_| !self.apis.grpc);
+        self.metrics_port.take_if(|_| !self.apis.metrics);
     }
 
     fn check(&self, stack: &Stack<'_>) -> Result<(), ConfigError> {

@@ -74,7 +74,7 @@ settings! {
     STRICT_READINESS: "strict_readiness", Server, Kind::Boolean,
         "Be ready once every model serves; if false, once all have been tried and one serves [default: true]";
     STALL_TIMEOUT: "stall_timeout", Server, Kind::Duration,
-        "Fail liveness once all of a pool's workers have spent this long on runs that nobody waits for [default: 60s]";
+        "Fail liveness once every worker of a pool has been stuck for this long [default: 60s]";
     SHUTDOWN_DELAY: "shutdown_delay", Server, Kind::Duration,
         "After SIGTERM, keep answering for this long while readiness fails [default: 0s]";
     SHUTDOWN_GRACE: "shutdown_grace", Server, Kind::Duration,

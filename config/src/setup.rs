@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use crate::{
     Config, ConfigError, Membership, ServeArgs, ServerConfig, args,
-    file::{self, File, Place},
+    file::{self, File, ModelList, Place},
+    foreign::triton::TritonOptions,
     layer::{Layer, Stack},
     resolve, settings,
 };
@@ -16,11 +17,16 @@ pub struct Setup {
     /// Strongest first.
     overrides: [Layer; 3],
     file: File,
+    triton: TritonOptions,
 }
 
 impl Setup {
-    /// `variable` looks up one environment variable.
-    pub fn read(args: &ServeArgs, variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, ConfigError> {
+    /// `variable` looks up one environment variable, and `count_gpus` asks the machine how many GPUs it has.
+    pub fn read(
+        args: &ServeArgs,
+        variable: impl Fn(&str) -> Option<OsString>,
+        count_gpus: fn() -> usize,
+    ) -> Result<Self, ConfigError> {
         let flags = args.flags()?;
         let foreign = args.foreign.settings(Stack(vec![&flags]).number(settings::PORT))?;
         let overrides = [foreign, flags, args::variables(&variable)?];
@@ -30,11 +36,20 @@ impl Setup {
         let stack = Stack(overrides.iter().chain([&file.server]).collect());
         let server = ServerConfig::resolve(&stack, &args.foreign, variable)?;
         resolve::check(&file)?;
-        Ok(Self { server, overrides, file })
+        let triton = TritonOptions { count_gpus, needs_file: args.foreign.needs_config_files() };
+        Ok(Self { server, overrides, file, triton })
     }
 
     /// A path that held a folder of models or versions still does, even if it is missing or empty just now.
-    pub fn following(mut self, earlier: &Self) -> Self {
+    pub fn following(mut self, earlier: &Self) -> Result<Self, ConfigError> {
+        // As in TF Serving, a blank file does not unload every model. It is probably still being written.
+        if let (ModelList::Blank(origin), ModelList::Present) =
+            (&self.file.model_list, &earlier.file.model_list)
+        {
+            return Err(
+                origin.error("it has no `model_config_list`; write an empty one to unload every model")
+            );
+        }
         for entry in self
             .file
             .models
@@ -52,11 +67,16 @@ impl Setup {
                 _ => {}
             }
         }
-        self
+        Ok(self)
     }
 
     /// Looks in the model folders.
     pub fn survey(&self) -> Result<Config, ConfigError> {
-        resolve::resolve(self.server.clone(), &Stack(self.overrides.iter().collect()), &self.file)
+        resolve::resolve(
+            self.server.clone(),
+            &Stack(self.overrides.iter().collect()),
+            &self.file,
+            self.triton,
+        )
     }
 }

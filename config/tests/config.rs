@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use clap::Parser;
 use jitney_batcher::PaddingPolicy;
-use jitney_config::{Config, HubModel, QueueConfig, SETTINGS, ServeArgs, Source};
+use jitney_config::{Config, Device, HubModel, QueueConfig, SETTINGS, ServeArgs, Setup, Source};
 
 #[derive(Parser)]
 struct Command {
@@ -25,7 +25,8 @@ fn load(line: &str, toml: &str) -> Result<Config, String> {
     };
 
     let mut config =
-        Config::load(&Command::try_parse_from(words).map_err(|error| error.to_string())?.args, variable)
+        Setup::read(&Command::try_parse_from(words).map_err(|error| error.to_string())?.args, variable, || 2)
+            .and_then(|setup| setup.survey())
             .map_err(|error| error.to_string().replace(path.to_str().unwrap(), "FILE"))?;
     for queue in config.pools.iter_mut().flat_map(|pool| &mut pool.queues) {
         if let Source::File(path) = &mut queue.source
@@ -243,5 +244,28 @@ fn the_manual_lists_exactly_the_settings_that_there_are() {
     let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
     for (name, _) in rows.filter(|(name, _)| name.chars().all(|c| c.is_ascii_lowercase() || c == '_')) {
         assert!(SETTINGS.iter().any(|setting| setting.name == name), "there is no setting {name}");
+    }
+}
+
+#[test]
+fn instance_groups_choose_devices_as_in_triton() {
+    // The machine has two GPUs.
+    let cases = [
+        ("", "{ gpus: [0, 1] count: 2 }", "cuda:0,cuda:1", 4),
+        ("", "{ gpus: [1, 2] count: 2 }", "cpu", 2),
+        ("", "{ kind: KIND_GPU }, { kind: KIND_CPU count: 3 }", "cuda:0", 1),
+        ("JITNEY_DEVICE=cuda:0", "{ count: 2 }", "cuda:0", 2),
+        ("JITNEY_DEVICE=cuda:0", "{ kind: KIND_CPU }", "cpu", 1),
+        ("JITNEY_DEVICE=cuda:0", "{ kind: KIND_GPU gpus: 1 }", "cuda:1", 1),
+        ("JITNEY_DEVICE=cpu", "{ kind: KIND_GPU }", "cpu", 1),
+        ("--device cuda:0", "{ kind: KIND_CPU }", "cuda:0", 1),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("1")).unwrap();
+    for (line, groups, devices, workers) in cases {
+        fs::write(folder.path().join("config.pbtxt"), format!("instance_group [{groups}]")).unwrap();
+        let pool = load(&format!("m={} {line}", folder.path().display()), "").unwrap().pools.remove(0);
+        let found = (Device::list(&pool.devices), pool.num_batch_threads);
+        assert_eq!(found, (devices.into(), Some(workers)), "{line} {groups}");
     }
 }

@@ -4,7 +4,7 @@
 use std::{fs, sync::LazyLock};
 
 use clap::Parser;
-use jitney_config::{Config, SETTINGS, ServeArgs};
+use jitney_config::{SETTINGS, ServeArgs, Setup};
 use tempfile::TempDir;
 
 #[derive(Parser)]
@@ -39,10 +39,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     }
     fs::write("config.pbtxt", data).unwrap();
-    commands.iter().for_each(|args| drop(Config::load(args, |_| None)));
+    commands.iter().for_each(|args| drop(Setup::read(args, |_| None, || 1).and_then(|it| it.survey())));
     let variable = SETTINGS[data.len() % SETTINGS.len()].variable();
     let value = Some(text.trim()).filter(|_| !variable.ends_with("_FILE"));
-    let _ = Config::load(&commands[commands.len() - 1], |name| {
-        value.filter(|_| name == variable).map(Into::into)
-    });
+    let variables = |name: &str| value.filter(|_| name == variable).map(Into::into);
+    let _ = Setup::read(&commands[commands.len() - 1], variables, || 1).and_then(|it| it.survey());
 });

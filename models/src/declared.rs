@@ -1,7 +1,10 @@
-//! Holds a model to what its `config.pbtxt` says of its tensors, and applies that file's `reshape`.
+//! Applies what a `config.pbtxt` says of a model's tensors: its `dims` become the shapes that callers see and must
+//! send, and its `reshape` turns those into the model's own.
+
+use std::iter::repeat_n;
 
 use jitney_config::{ConfigError, Declared, DeclaredTensor};
-use jitney_tensor::{Signature, SignatureError, Tensor, TensorError, TensorSpec};
+use jitney_tensor::{DataType, Signature, SignatureError, Tensor, TensorError, TensorSpec, element_count};
 
 use crate::function::Function;
 
@@ -13,93 +16,139 @@ pub(crate) struct Outside {
     outputs: Vec<Reshape>,
 }
 
-/// Both shapes have the batch axis if there is one, and as many -1s, which correspond in order.
+/// A tensor whose public shape is not the model's. Both shapes have as many -1s, which correspond in order.
 struct Reshape {
     at: usize,
-    outer: Vec<i64>,
+    public: Vec<i64>,
     inner: Vec<i64>,
 }
 
 impl Outside {
     pub fn new(function: &Function, declared: &Declared) -> Result<Self, ConfigError> {
+        let max_batch_size = declared.file.as_ref().and_then(|file| file.max_batch_size);
         let mut accepted = function.full_signature().clone();
-        let inputs = reshapes("input", &mut accepted.inputs, &declared.inputs, declared.is_batched)?;
-        let outputs = reshapes("output", &mut accepted.outputs, &declared.outputs, declared.is_batched)?;
+        let mut inputs = Vec::new();
+        // With `max_batch_size: 0`, callers must not see that a fixed batch size was freed.
+        if max_batch_size == Some(0) && function.exported.inputs != accepted.inputs {
+            accepted = function.exported.clone();
+            let unchanged = |(at, spec): (_, &TensorSpec)| Reshape {
+                at,
+                public: spec.wire_shape(),
+                inner: spec.wire_shape(),
+            };
+            inputs.extend(
+                accepted.inputs.iter().enumerate().filter(|(_, spec)| spec.shape.is_some()).map(unchanged),
+            );
+        }
+        let is_batched = max_batch_size > Some(0);
+        let listed = apply("input", &mut accepted.inputs, &declared.inputs, is_batched)?;
+        inputs.retain(|input| listed.iter().all(|other| other.at != input.at));
+        inputs.extend(listed);
+        let mut outputs = apply("output", &mut accepted.outputs, &declared.outputs, is_batched)?;
+        outputs.retain(|output| output.public != output.inner);
+
         let mut required = accepted.clone();
         required.inputs.truncate(function.signature().inputs.len());
         Ok(Self { required, accepted, inputs, outputs })
     }
 
+    /// Checks a caller's inputs against their public shapes, and gives them the model's.
     pub fn take_in(&self, inputs: &mut [(String, Tensor)]) -> Result<(), SignatureError> {
-        for Reshape { at, outer, inner } in &self.inputs {
+        for Reshape { at, public, inner } in &self.inputs {
             let spec = &self.accepted.inputs[*at];
             for (_, tensor) in inputs.iter_mut().filter(|(name, _)| *name == spec.name) {
                 spec.check(tensor)?;
-                *tensor = convert(tensor, outer, inner).expect("both shapes hold as many elements");
+                let shape = convert(tensor.shape(), public, inner);
+                *tensor = tensor.clone().reshape(&shape).expect("both shapes hold as many elements");
             }
         }
         Ok(())
     }
 
+    /// Gives the model's outputs their public shapes.
     pub fn hand_out(&self, outputs: &mut [Tensor]) -> Result<(), TensorError> {
-        self.outputs.iter().try_for_each(|Reshape { at, outer, inner }| {
-            convert(&outputs[*at], inner, outer).map(|it| outputs[*at] = it)
-        })
+        for Reshape { at, public, inner } in &self.outputs {
+            let shape = convert(outputs[*at].shape(), inner, public);
+            outputs[*at] = outputs[*at].clone().reshape(&shape)?;
+        }
+        Ok(())
     }
 
-    /// The model's required inputs, as a caller would send them.
+    /// Turns inputs that the model ran into ones that a caller may send.
     pub fn example(&self, mut inputs: Vec<Tensor>) -> Option<Vec<Tensor>> {
-        for Reshape { at, outer, inner } in &self.inputs {
+        for Reshape { at, public, inner } in &self.inputs {
             if let Some(input) = inputs.get_mut(*at) {
-                *input = convert(input, inner, outer).ok()?;
+                *input = repeat_to_fill(input, &convert(input.shape(), inner, public))?;
             }
         }
         Some(inputs)
     }
 }
 
-/// Gives each of the `specs` that is reshaped its outer shape.
-fn reshapes(
+/// Checks the declared tensors against `specs`, and gives those their declared shapes.
+fn apply(
     role: &'static str,
     specs: &mut [TensorSpec],
     declared: &[DeclaredTensor],
     is_batched: bool,
 ) -> Result<Vec<Reshape>, ConfigError> {
-    let mut reshapes: Vec<Reshape> = Vec::new();
-    for DeclaredTensor { name, datatype, dims, reshape, origin, .. } in declared {
+    let mut reshapes = Vec::new();
+    for (index, tensor @ DeclaredTensor { name, origin, .. }) in declared.iter().enumerate() {
         let at = specs.iter().position(|spec| spec.name == *name);
         let at = at.ok_or_else(|| origin.error(SignatureError::unknown(role, name, specs)))?;
-        let (spec, inner) = (&mut specs[at], reshape.as_ref().unwrap_or(dims));
-        // Without a `max_batch_size`, Triton works out whether the shapes leave out a batch axis.
-        let has_batch_axis =
-            is_batched || (spec.dims().len() == inner.len() + 1 && spec.has_free_first_axis());
-        let whole = |dims: &[i64]| -> Vec<_> {
-            has_batch_axis.then_some(-1).into_iter().chain(dims.iter().copied()).collect()
-        };
-        let (inner, real) = (whole(inner), spec.wire_shape());
-        let agrees =
-            inner.len() == real.len() && inner.iter().zip(&real).all(|(&a, &b)| a == b || a == -1 || b == -1);
-        let has_a_shape = spec.shape.is_some() && (reshape.is_some() || !dims.is_empty());
-        if let Some(datatype) = datatype.filter(|&datatype| datatype != spec.datatype) {
-            return Err(origin.error(format_args!(
-                "the model's {role} is {spec}, but its `data_type` here is {datatype}"
-            )));
-        } else if has_a_shape && !agrees {
-            return Err(origin.error(format_args!("the model's {role} is {spec}, but its shape here comes to {inner:?}; correct `dims`, or add a `reshape`")));
-        } else if reshapes.iter().any(|earlier| earlier.at == at) {
+        let spec = &mut specs[at];
+        if declared[..index].iter().any(|earlier| earlier.name == *name) {
             return Err(origin.error(format_args!("{role} `{name}` is listed twice")));
-        } else if reshape.is_some() {
-            let outer = whole(dims);
-            *spec = TensorSpec::from_wire(name, spec.datatype, &outer);
-            reshapes.push(Reshape { at, outer, inner });
         }
+        if let Some(datatype) = tensor.datatype.filter(|&datatype| datatype != spec.datatype) {
+            let problem = format!("the model's {role} is {spec}, but its `data_type` here is {datatype}");
+            return Err(origin.error(problem));
+        }
+        if tensor.dims.is_empty() && tensor.reshape.is_none() {
+            continue;
+        }
+
+        let (public, inner) = whole_shapes(tensor, spec, is_batched);
+        let own = spec.wire_shape();
+        let agree = |(&a, &b): (&i64, &i64)| a == b || a == -1 || b == -1;
+        if spec.shape.is_some() && !(inner.len() == own.len() && inner.iter().zip(&own).all(agree)) {
+            return Err(origin.error(format_args!(
+                "the model's {role} is {spec}, but its shape here comes to {inner:?}; correct `dims`, or add a `reshape`"
+            )));
+        }
+        *spec = TensorSpec::from_wire(name, spec.datatype, &public);
+        reshapes.push(Reshape { at, public, inner });
     }
     Ok(reshapes)
 }
 
-fn convert(tensor: &Tensor, from: &[i64], to: &[i64]) -> Result<Tensor, TensorError> {
-    let mut free = from.iter().zip(tensor.shape()).filter(|(dim, _)| **dim == -1).map(|(_, &size)| size);
-    let shape: Vec<_> =
-        to.iter().map(|&dim| usize::try_from(dim).unwrap_or_else(|_| free.next().unwrap_or(1))).collect();
-    tensor.clone().reshape(&shape)
+/// A declared tensor's public shape and inner shape, each with the batch axis if there is one.
+fn whole_shapes(tensor: &DeclaredTensor, spec: &TensorSpec, is_batched: bool) -> (Vec<i64>, Vec<i64>) {
+    let inner = tensor.reshape.as_ref().unwrap_or(&tensor.dims);
+    // Triton has no rank 0, and declares a scalar with sizes of 1.
+    if spec.shape.as_ref().is_some_and(Vec::is_empty) && inner.iter().all(|&size| size == 1) {
+        return (repeat_n(1, usize::from(is_batched) + tensor.dims.len()).collect(), Vec::new());
+    }
+    // Without a `max_batch_size`, Triton works out whether the shapes leave out a batch axis.
+    let has_batch_axis = is_batched || (spec.dims().len() == inner.len() + 1 && spec.has_free_first_axis());
+    let batch_axis: &[i64] = if has_batch_axis { &[-1] } else { &[] };
+    ([batch_axis, &tensor.dims].concat(), [batch_axis, inner].concat())
+}
+
+/// The shape `to`, with its -1s taken from the sizes that `shape` has at the -1s of `from`.
+fn convert(shape: &[usize], from: &[i64], to: &[i64]) -> Vec<usize> {
+    let mut free = from.iter().zip(shape).filter(|(dim, _)| **dim == -1).map(|(_, &size)| size);
+    to.iter().map(|&dim| usize::try_from(dim).unwrap_or_else(|_| free.next().unwrap_or(1))).collect()
+}
+
+/// Repeats or cuts a tensor's elements to fill `shape`, since `dims` may fix a size that the probe chose freely.
+fn repeat_to_fill(tensor: &Tensor, shape: &[usize]) -> Option<Tensor> {
+    const MOST_ELEMENTS: usize = 1 << 24;
+    let count = element_count(shape).ok().filter(|&count| count <= MOST_ELEMENTS.max(tensor.len()))?;
+    if tensor.datatype() == DataType::String {
+        let strings: Vec<_> = tensor.strings().ok()?.collect();
+        return Tensor::from_strings(shape, strings.into_iter().cycle().take(count)).ok();
+    }
+    let bytes = tensor.bytes().iter().copied().cycle().take(count * tensor.datatype().min_size());
+    Tensor::from_bytes(tensor.datatype(), shape, bytes.collect()).ok()
 }

@@ -86,6 +86,7 @@ impl Examiner<'_> {
             trial.result.clone()?;
         }
         freed.set_outputs(declared.signature().outputs.clone());
+        freed.exported = declared.exported.clone();
         Ok((freed, trial))
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct Function {
     required: Signature,
     /// The required inputs, then the captured ones, then those that have defaults in the file.
     accepted: Signature,
+    /// `accepted` as the file has it, before any batch axis was freed.
+    pub exported: Signature,
     names: Vec<CString>,
     constants: Vec<Tensor>,
     /// `None` if every request runs alone.
@@ -44,7 +46,15 @@ impl Function {
         accepted.inputs.extend(session.optional_inputs().iter().filter(|spec| !is_captured(spec)).cloned());
         let names = accepted.inputs.iter().map(c_name).collect();
         let constants = captured.iter().map(|(_, constant)| constant.clone()).collect();
-        Self { session: Arc::new(session), required, accepted, names, constants, layout: None }
+        Self {
+            session: Arc::new(session),
+            required,
+            exported: accepted.clone(),
+            accepted,
+            names,
+            constants,
+            layout: None,
+        }
     }
 
     /// The same function, on another session of the same graph.

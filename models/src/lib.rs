@@ -22,7 +22,7 @@ mod text;
 mod verdict;
 mod worker;
 
-pub use catalog::{Catalog, Observers, Occasion, State, Status};
+pub use catalog::{Catalog, Observers, Occasion, Problem, State, Status};
 pub use error::{Fault, LoadError, RunError};
 pub use model::Model;
 pub use placement::{Placement, usable_cores};

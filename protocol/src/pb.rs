@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Name;
-use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, SerializeOptions,
+};
+use serde_json::{Value, json};
 
 use crate::{
     error::{Error, Result, invalid},
@@ -96,7 +99,7 @@ pub enum Int64 {
 }
 
 /// A message as the REST APIs show it, so that one value answers both REST and gRPC.
-pub fn to_json<M: Name>(message: &M, int64: Int64) -> serde_json::Value {
+pub fn to_json<M: Name>(message: &M, int64: Int64) -> Value {
     let options = SerializeOptions::new()
         .use_proto_field_name(true)
         .skip_default_fields(false)
@@ -105,6 +108,38 @@ pub fn to_json<M: Name>(message: &M, int64: Int64) -> serde_json::Value {
         .expect("a message fits its own descriptor")
         .serialize_with_options(serde_json::value::Serializer, &options)
         .expect("every message of ours has a JSON form")
+}
+
+/// The JSON Schema of what [`to_json`] writes, for a message that holds none of protobuf's well-known types.
+pub fn json_schema<M: Name>(int64: Int64) -> Value {
+    schema_of(Kind::Message(descriptor::<M>()), int64)
+}
+
+fn schema_of(kind: Kind, int64: Int64) -> Value {
+    let field_schema = |field: FieldDescriptor| match field.kind() {
+        Kind::Message(entry) if field.is_map() => {
+            json!({ "type": "object", "additionalProperties": schema_of(entry.map_entry_value_field().kind(), int64) })
+        }
+        kind if field.is_list() => json!({ "type": "array", "items": schema_of(kind, int64) }),
+        kind => schema_of(kind, int64),
+    };
+    match kind {
+        Kind::Message(message) => {
+            let properties: Value =
+                message.fields().map(|it| (it.name().to_owned(), field_schema(it))).collect();
+            let always_present = message.fields().filter(|it| !it.supports_presence());
+            let required: Value = always_present.map(|it| it.name().to_owned()).collect();
+            json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+        }
+        Kind::Enum(names) => {
+            json!({ "enum": names.values().map(|it| it.name().to_owned()).collect::<Value>() })
+        }
+        Kind::Int64 | Kind::Uint64 if int64 == Int64::String => json!({ "type": "string" }),
+        Kind::String | Kind::Bytes => json!({ "type": "string" }),
+        Kind::Bool => json!({ "type": "boolean" }),
+        Kind::Float | Kind::Double => json!({ "type": "number" }),
+        _ => json!({ "type": "integer" }),
+    }
 }
 
 #[cfg(test)]

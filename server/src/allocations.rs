@@ -39,7 +39,7 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
     else {
         unreachable!()
     };
-    let setup = Setup::read(&args.serve, |_| None).unwrap();
+    let setup = Setup::read(&args.serve, |_| None, || 0).unwrap();
     let (app, _commands) = App::new(setup.server.clone()).unwrap();
     let reloader = Reloader::start(args.serve, setup, app.clone()).unwrap();
     let router = routes::router(&app, Role::Everything);

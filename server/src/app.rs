@@ -90,6 +90,7 @@ impl App {
         let old = std::mem::replace(&mut *self.registry.write(), registry);
         // It may hold the last of a pool, which must not stop while requests wait for the lock.
         drop(old);
+        self.phase.send_modify(|_| {});
     }
 
     /// An empty `version` is the latest.
@@ -109,6 +110,7 @@ impl App {
         *self.phase.borrow()
     }
 
+    /// The receiver also wakes whenever the models change.
     pub fn watch_phase(&self) -> watch::Receiver<Phase> {
         self.phase.subscribe()
     }

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use jitney_config::Apis;
 use jitney_models::{Catalog, Model, TextModel};
 use jitney_protocol::headers::path_segment;
 
@@ -20,18 +21,21 @@ pub fn text(addresses: &Addresses, app: &App, catalog: &Catalog) -> String {
         if app.is_ready() { "is ready" } else { "is not ready, but listens" },
     );
     let command = if access.api_keys.is_empty() { "curl" } else { r#"curl -H "x-api-key: $JITNEY_API_KEY""# };
-    let mut lines = vec![format!(
-        "Jitney {version} {state} at {scheme}://{} with REST, gRPC, /metrics and a status page",
-        addresses.main
-    )];
+    let apis = match app.config.apis {
+        Apis { rest: false, .. } => "gRPC only",
+        Apis { grpc: true, metrics: true, .. } => "REST, gRPC, /metrics and a status page",
+        Apis { grpc: true, .. } => "REST, gRPC and a status page",
+        Apis { metrics: true, .. } => "REST, /metrics and a status page",
+        _ => "REST and a status page",
+    };
+    let mut lines = vec![format!("Jitney {version} {state} at {scheme}://{} with {apis}", addresses.main)];
     lines.extend(addresses.grpc.map(|address| format!("gRPC is also at {address}")));
     lines.extend(addresses.metrics.map(|address| format!("Metrics are also at http://{address}/metrics")));
     for model in &catalog.models() {
-        lines.extend([
-            String::new(),
-            verdict(model),
-            format!("  {}", curl(command, scheme, addresses.main, model)),
-        ]);
+        lines.extend([String::new(), verdict(model)]);
+        if app.config.apis.rest {
+            lines.push(format!("  {}", curl(command, scheme, addresses.main, model)));
+        }
     }
     lines.extend(problems(catalog).flat_map(|problem| [String::new(), problem]));
     lines.join("\n") + "\n\n"
@@ -50,10 +54,9 @@ fn verdict(model: &Model) -> String {
 }
 
 fn problems(catalog: &Catalog) -> impl Iterator<Item = String> {
-    catalog
-        .statuses()
-        .into_iter()
-        .filter_map(|it| Some(printable(&format!("{} does not serve: {}", it.name, it.problem?))))
+    catalog.statuses().into_iter().filter_map(|it| {
+        Some(printable(&format!("{} does not serve: {}", it.name, it.problem?.for_operator())))
+    })
 }
 
 /// Names from a model's file must not steer the terminal.

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use jitney_models::{self as models, Model, Status};
+use jitney_config::{Device, Origin};
+use jitney_models::{self as models, Model, Problem, Status};
 use jitney_protocol::{
     oip,
     pb::{
         inference::{
             ModelConfig, ModelDynamicBatching, ModelInstanceGroup, ModelMetadataResponse,
-            ModelStatisticsResponse, RepositoryIndexResponse, ServerMetadataResponse,
-            model_instance_group::Kind, repository_index_response::ModelIndex,
+            ModelStatisticsResponse, ModelVersionPolicy, RepositoryIndexResponse, ServerMetadataResponse,
+            model_instance_group::Kind,
+            model_version_policy::{Latest, PolicyChoice, Specific},
+            repository_index_response::ModelIndex,
         },
         tensorflow::serving::{
             GetModelStatusResponse, ModelSpec, ModelVersionStatus, StatusProto, model_spec::VersionChoice,
@@ -17,7 +20,7 @@ use jitney_protocol::{
         },
     },
 };
-use jitney_tensor::{Signature, TensorSpec};
+use jitney_tensor::TensorSpec;
 use serde_json::{Value, json};
 
 use crate::{
@@ -49,15 +52,8 @@ pub fn metadata(app: &App, served: &Served) -> ModelMetadataResponse {
     let properties = batching.into_iter().chain(classes).collect();
     ModelMetadataResponse {
         properties,
-        versions: app
-            .registry()
-            .models
-            .get(model.name())
-            .into_iter()
-            .flatten()
-            .map(|(it, _)| it.to_string())
-            .collect(),
-        ..oip::metadata::encode_metadata(model.name(), &served.version, model.signature())
+        versions: app.registry().versions_of(model.name()).iter().map(i64::to_string).collect(),
+        ..oip::metadata::encode_metadata(model.name(), &served.version, &served.view.signature)
     }
 }
 
@@ -69,28 +65,71 @@ pub fn signature(model: &Model) -> Value {
     json!({ "inputs": inputs, "optional_inputs": optional_inputs, "outputs": outputs })
 }
 
-pub fn config(served: &Served) -> ModelConfig {
-    let (model, settings) = (&served.model, served.model.settings());
-    // Triton's clients put a batch axis first on every tensor or on none.
-    let Signature { inputs, outputs } = model.signature();
-    let batched = inputs.iter().chain(outputs).all(TensorSpec::has_free_first_axis);
-    // Never the measured size, which varies between starts. A larger request is split anyway.
-    let max_batch_size = settings.max_batch_size.unwrap_or(settings.execution_batch_size());
-    let delay = settings.batch_timeout.unwrap_or_default();
-    ModelConfig {
-        dynamic_batching: (model.verdict().merges())
-            .then_some(ModelDynamicBatching { max_queue_delay_microseconds: delay.as_micros() as u64 }),
-        instance_group: vec![ModelInstanceGroup {
-            name: model.shared_name().into(),
-            count: model.placement().workers as i32,
-            kind: if model.placement().is_on_gpu() { Kind::Gpu } else { Kind::Cpu }.into(),
-        }],
-        ..oip::metadata::encode_config(
-            model.name(),
-            model.signature(),
-            if batched { max_batch_size } else { 0 },
-        )
+/// The model's `config.pbtxt`, completed as Triton would. Where a flag overrides the file, it shows what is in effect.
+pub fn config(app: &App, served: &Served) -> ModelConfig {
+    let model = &served.model;
+    let mut config = served.view.config.clone();
+    config.name = model.name().into();
+    config.platform = oip::metadata::PLATFORM.into();
+    config.backend = "onnxruntime".into();
+    if config.default_model_filename.is_empty() {
+        config.default_model_filename = "model.onnx".into();
     }
+    config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
+    config.dynamic_batching = dynamic_batching(model, &config);
+    config.instance_group = instance_groups(model, config.instance_group);
+    let optimization = config.optimization.get_or_insert_default();
+    // Triton always shows these two. Jitney has no pinned buffers.
+    optimization.input_pinned_memory.get_or_insert_default();
+    optimization.output_pinned_memory.get_or_insert_default();
+    config
+}
+
+fn version_policy(app: &App, model: &Model, in_file: Option<ModelVersionPolicy>) -> ModelVersionPolicy {
+    let choice = match (model.config().origins.of("version_policy"), in_file) {
+        (None, _) => PolicyChoice::Latest(Latest { num_versions: 1 }),
+        (Some(Origin::Line(..)), Some(policy)) => return policy,
+        _ => PolicyChoice::Specific(Specific { versions: app.registry().versions_of(model.name()) }),
+    };
+    ModelVersionPolicy { policy_choice: Some(choice) }
+}
+
+fn dynamic_batching(model: &Model, config: &ModelConfig) -> Option<ModelDynamicBatching> {
+    let declared = &model.config().declared;
+    // Triton adds it only while it completes a file's tensors.
+    let is_completed = declared.inputs.is_empty() || declared.outputs.is_empty();
+    let is_added = is_completed && config.max_batch_size() > 1 && model.verdict().merges();
+    let mut batching = config.dynamic_batching.clone().or(is_added.then(Default::default))?;
+    batching.max_queue_delay_microseconds =
+        model.settings().batch_timeout.unwrap_or_default().as_micros() as u64;
+    if batching.preferred_batch_size.is_empty() && config.max_batch_size() > 0 {
+        batching.preferred_batch_size.push(config.max_batch_size());
+    }
+    Some(batching)
+}
+
+/// The file's groups, or else one for the model's pool, with the devices that it really has.
+fn instance_groups(model: &Model, mut groups: Vec<ModelInstanceGroup>) -> Vec<ModelInstanceGroup> {
+    let placement = model.placement();
+    let number =
+        |device: &Device| if let Device::Cuda(number) = device { Some(i32::from(*number)) } else { None };
+    let gpus: Vec<_> = placement.devices.iter().filter_map(number).collect();
+    if groups.is_empty() {
+        let count = placement.workers.div_ceil(placement.devices.len()) as i32;
+        groups.push(ModelInstanceGroup { name: model.name().into(), count, ..Default::default() });
+    }
+    for (index, group) in groups.iter_mut().enumerate() {
+        if group.name.is_empty() {
+            group.name = format!("{}_{index}", model.name());
+        }
+        group.count = group.count.max(1);
+        group.set_kind(if gpus.is_empty() { Kind::Cpu } else { Kind::Gpu });
+        group.gpus.retain(|number| gpus.contains(number));
+        if group.gpus.is_empty() {
+            group.gpus.clone_from(&gpus);
+        }
+    }
+    groups
 }
 
 /// Of every model if `name` is empty, and of every version if `version` is.
@@ -126,7 +165,7 @@ pub fn index(app: &App, only_ready: bool) -> RepositoryIndexResponse {
             name: status.name.clone(),
             version: status.version.map_or(String::new(), |version| version.to_string()),
             state: state.into(),
-            reason: status.problem.clone().unwrap_or(reason.into()),
+            reason: status.problem.as_ref().map_or(reason, Problem::for_callers).into(),
         }
     };
     let models =
@@ -142,8 +181,11 @@ pub fn tfs_status(app: &App, name: &str, choice: Choice<'_>) -> Result<GetModelS
             models::State::Retiring => State::Unloading,
             models::State::Failed | models::State::Unloaded => State::End,
         };
-        let failed = |error_message| StatusProto { error_code: Code::Unknown.into(), error_message };
-        let outcome = status.problem.clone().map(failed).unwrap_or_default();
+        let failed = |problem: &Problem| StatusProto {
+            error_code: Code::Unknown.into(),
+            error_message: problem.for_callers().into(),
+        };
+        let outcome = status.problem.as_ref().map(failed).unwrap_or_default();
         ModelVersionStatus {
             version: status.version.unwrap_or(0),
             state: state.into(),

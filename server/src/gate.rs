@@ -16,11 +16,13 @@ use crate::{
     access::Privilege,
     app::{App, Phase},
     failure::{Cause, Failure},
+    grpc,
     listener::Role,
     routes,
 };
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 const LONGEST_ID: usize = 128;
 
 pub struct Gate {
@@ -73,6 +75,12 @@ impl Gate {
             Err(failure) => routes::refuse(failure, request),
         };
 
+        // Set here, so that refusals and reflection's replies have it too.
+        if grpc::is_grpc(response.headers()) {
+            response
+                .headers_mut()
+                .insert(GRPC_ACCEPT_ENCODING, HeaderValue::from_static("identity,gzip,deflate"));
+        }
         let failure = response.extensions_mut().remove::<Failure>();
         let is_logged = failure.is_some() || tracing::enabled!(Level::DEBUG);
         let new_id = || HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).expect("it is ASCII");

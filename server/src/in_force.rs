@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jitney_batcher::PaddingPolicy;
-use jitney_config::{Constants, Device};
+use jitney_config::{Constants, Device, Origin};
 use jitney_models::{Chooser, Chosen, Model};
 use toml::Value;
 
@@ -13,7 +13,31 @@ const PROBE: &str = "the probe";
 pub struct InForce {
     pub name: &'static str,
     pub value: Value,
-    pub origin: String,
+    pub origin: SetBy,
+}
+
+/// Where a setting's value came from.
+pub enum SetBy {
+    User(Origin),
+    /// Such as "the probe", or one of the model's own files.
+    Jitney(String),
+}
+
+impl SetBy {
+    pub fn for_operator(&self) -> String {
+        match self {
+            Self::User(origin) => origin.to_string(),
+            Self::Jitney(source) => source.clone(),
+        }
+    }
+
+    /// Without the server's folders.
+    pub fn for_callers(&self) -> String {
+        match self {
+            Self::User(origin) => origin.without_folder().to_string(),
+            Self::Jitney(source) => source.clone(),
+        }
+    }
 }
 
 pub fn all(model: &Model) -> impl Iterator<Item = InForce> {
@@ -78,9 +102,9 @@ pub fn of_queue(model: &Model) -> Vec<InForce> {
 fn of_text(model: &Model) -> Vec<InForce> {
     fn sourced<T>(model: &Model, name: &'static str, it: Chosen<T>, value: Value) -> InForce {
         let origin = match (it.by, model.config().origins.of(name)) {
-            (Chooser::Setting, Some(origin)) => origin.to_string(),
-            (Chooser::Model(part), _) => part.into(),
-            _ => DEFAULT.into(),
+            (Chooser::Setting, Some(origin)) => SetBy::User(origin.clone()),
+            (Chooser::Model(part), _) => SetBy::Jitney(part.into()),
+            _ => SetBy::Jitney(DEFAULT.into()),
         };
         InForce { name, value, origin }
     }
@@ -97,7 +121,8 @@ fn with_origins<const N: usize>(
     settings: [(&'static str, Option<Value>, &str); N],
 ) -> Vec<InForce> {
     let in_force = |(name, value, otherwise): (_, Option<_>, &str)| {
-        let origin = model.config().origins.of(name).map_or(otherwise.into(), ToString::to_string);
+        let origin =
+            model.config().origins.of(name).cloned().map_or(SetBy::Jitney(otherwise.into()), SetBy::User);
         Some(InForce { name, value: value?, origin })
     };
     settings.into_iter().filter_map(in_force).collect()

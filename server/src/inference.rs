@@ -31,6 +31,7 @@ use crate::{
 pub struct Served {
     pub model: Model,
     pub version: String,
+    pub view: oip::View,
     pub metrics: ModelMetrics,
     pub statistics: Arc<Statistics>,
     pub account: Arc<Account>,
@@ -103,9 +104,13 @@ impl Served {
 
     async fn run(
         &self,
-        request: InferRequest,
+        mut request: InferRequest,
         arrival: Arrival,
     ) -> Result<(InferResponse<'_>, Ride), Failure> {
+        let extra_axis = match arrival.protocol {
+            Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
+            _ => oip::ExtraAxis::None,
+        };
         let InferRequest { id, inputs, outputs: requested, binary_outputs, timeout_micros, priority } =
             request;
         let positions = self.positions_of(&requested)?;
@@ -114,8 +119,10 @@ impl Served {
         let reply = reply.await.map_err(|error| Failure::from_batcher(error, &self.model))?;
 
         let (ride, specs) = (Ride::of(&reply, rows), &self.model.signature().outputs);
-        let output =
-            |at: usize, tensor, binary| Output { name: specs[at].name.as_str().into(), tensor, binary };
+        let output = |at: usize, tensor, binary| {
+            let name = specs[at].name.as_str();
+            Output { name: name.into(), tensor: self.view.present(name, tensor, extra_axis), binary }
+        };
         let outputs = if requested.is_empty() {
             reply
                 .outputs
@@ -157,7 +164,7 @@ impl Served {
         let Some(count) = wish.classification else { return Ok(tensor.clone()) };
         let labels = self.model.classes().get(&spec.name).map_or(&[][..], Vec::as_slice);
         Ok(offload(tensor.bytes().len(), || {
-            oip::classify(tensor, count, spec.has_free_first_axis(), labels)
+            oip::classify(tensor, count, self.view.classifies_rows(spec), labels)
         })?)
     }
 }

@@ -3,8 +3,11 @@
 use std::io::{self, Write};
 
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
-use jitney_config::{Config, QueueConfig, ServeArgs, Source};
-use jitney_models::{Catalog, Model, Observers, Occasion, runtime::Runtime};
+use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
+use jitney_models::{
+    Catalog, Model, Observers, Occasion,
+    runtime::{Runtime, count_gpus},
+};
 use serde_json::{Value, json};
 use toml::Table;
 
@@ -26,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let config = Config::load(&args.serve, |name| std::env::var_os(name))?;
+    let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.survey()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let mut catalog = Catalog::new(Runtime::for_serving(&config)?);
     catalog.reconcile(&config, Occasion::StartUp, &mut Unobserved);
@@ -38,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         _ => models.iter().map(as_text).collect::<Vec<_>>().join("\n"),
     };
     io::stdout().write_all(text.as_bytes())?;
-    problem.map_or(Ok(()), |problem| Err(anyhow::anyhow!(problem)))
+    problem.map_or(Ok(()), |problem| Err(anyhow::anyhow!("{}", problem.for_operator())))
 }
 
 struct Unobserved;
@@ -76,7 +79,9 @@ fn as_text(model: &Model) -> String {
     );
     lines.push("\nSettings".into());
     lines.extend(
-        in_force::all(model).map(|InForce { name, value, origin }| format!("  {name} = {value}  # {origin}")),
+        in_force::all(model).map(|InForce { name, value, origin }| {
+            format!("  {name} = {value}  # {}", origin.for_operator())
+        }),
     );
     lines.iter().map(|line| crate::banner::printable(line) + "\n").collect()
 }

@@ -7,7 +7,8 @@ use std::{
 
 use jitney_batcher::{BatchReport, Observer, Pool};
 use jitney_config::{Membership, QueueConfig};
-use jitney_models::{Catalog, LoadError, Observers, State};
+use jitney_models::{Catalog, LoadError, Model, Observers, State};
+use jitney_protocol::oip::View;
 
 use crate::{
     app::App, inference::Served, memory::Account, metrics::BatchMetrics, registry::Registry,
@@ -43,6 +44,18 @@ impl Publisher {
             .entry((name.into(), version))
             .or_insert_with(|| (Arc::default(), self.app.memory.account()))
             .clone()
+    }
+
+    fn triton_view(&self, model: &Model) -> View {
+        let (file, settings) = (model.config().declared.file.as_ref(), model.settings());
+        // Never the measured size, which varies between starts. A larger request is split anyway.
+        let given = settings.max_batch_size.or(self.app.config.default_max_batch_size);
+        View::new(
+            model.signature(),
+            model.full_signature(),
+            file,
+            given.unwrap_or(settings.execution_batch_size()),
+        )
     }
 
     fn forget_what_has_gone(&mut self, registry: &Registry) {
@@ -105,7 +118,8 @@ impl Observers for Publisher {
             let (name, version) = (model.name().to_owned(), model.version());
             let ((statistics, account), metrics) =
                 (self.record(&name, Some(version)), self.app.metrics.for_model(&name, version));
-            let served = Served { model, version: version.to_string(), metrics, statistics, account };
+            let view = self.triton_view(&model);
+            let served = Served { model, version: version.to_string(), view, metrics, statistics, account };
             registry.models.entry(name).or_default().insert(version, Arc::new(served));
         }
         for status in

@@ -52,6 +52,11 @@ impl Registry {
         self.models.values().filter_map(|versions| versions.values().next_back())
     }
 
+    /// The versions that serve, in ascending order.
+    pub fn versions_of(&self, name: &str) -> Vec<i64> {
+        self.models.get(name).into_iter().flat_map(BTreeMap::keys).copied().collect()
+    }
+
     pub fn find(&self, name: &str, choice: Choice<'_>) -> Result<Arc<Served>, Failure> {
         let found = match (self.models.get(name), self.number(name, choice)?) {
             (None, _) => None,
@@ -63,9 +68,10 @@ impl Registry {
         }
         let statuses = self.statuses_of(name, choice)?;
         Err(match statuses.iter().find(|it| matches!(it.state, State::Loading | State::Failed)) {
-            Some(Status { problem: Some(problem), .. }) => {
-                Failure::new(Cause::Unavailable, format!("model `{name}` is not ready: {problem}"))
-            }
+            Some(Status { problem: Some(problem), .. }) => Failure::new(
+                Cause::Unavailable,
+                format!("model `{name}` is not ready: {}", problem.for_callers()),
+            ),
             Some(_) => Failure::new(Cause::Unavailable, format!("model `{name}` is loading; retry shortly")),
             None => unknown(name, "is not loaded"),
         })

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::anyhow;
 use jitney_config::{Config, Key, ServeArgs, ServerConfig, Setup};
-use jitney_models::{Catalog, Observers, Occasion, runtime::Runtime};
+use jitney_models::{
+    Catalog, Observers, Occasion,
+    runtime::{Runtime, count_gpus},
+};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -53,6 +56,11 @@ impl Reloader {
         reloader.apply(&config, Occasion::StartUp);
         if let Some(problem) = reloader.catalog.fatal_problem() {
             return Err(anyhow!(problem));
+        }
+        if config.server.exit_on_error
+            && let Some(problem) = reloader.catalog.statuses().into_iter().find_map(|status| status.problem)
+        {
+            anyhow::bail!("{}", problem.for_operator());
         }
         reloader.publisher.has_tried_all = true;
         reloader.publisher.changed(&reloader.catalog);
@@ -114,7 +122,8 @@ impl Reloader {
 
     /// Everything that can fail comes before the first change.
     fn reread(&mut self, occasion: Occasion<'_>) -> anyhow::Result<()> {
-        let setup = Setup::read(&self.args, |name| std::env::var_os(name))?.following(&self.setup);
+        let setup =
+            Setup::read(&self.args, |name| std::env::var_os(name), count_gpus)?.following(&self.setup)?;
         let (old, new) = (&self.setup.server.access, &setup.server.access);
         let opens = |old: &[Key], new: &[Key]| new.is_empty() && !old.is_empty();
         let lacks_admin =
@@ -139,7 +148,13 @@ impl Reloader {
 
     /// A name is only compared with those that a repository lists, so it never becomes a path.
     fn load_or_unload(&mut self, name: &str, is_wanted: bool) -> Result<(), Failure> {
-        let config = self.setup.survey().map_err(|error| Failure::new(Cause::Internal, error.to_string()))?;
+        let config = self.setup.survey().map_err(|error| {
+            tracing::error!("nothing was changed: {error}");
+            Failure::new(
+                Cause::Internal,
+                "the model repository cannot be read; the server's log has the reason",
+            )
+        })?;
         let is_known = config.repository_models().any(|it| it == name);
         if !is_known && (is_wanted || !self.catalog.has_from_a_repository(name)) {
             return Err(unknown(name, "is in no model repository"));
@@ -148,7 +163,7 @@ impl Reloader {
         self.check_readiness();
         let problem =
             self.catalog.statuses().into_iter().find_map(|it| it.problem.filter(|_| it.name == name));
-        problem.map_or(Ok(()), |problem| Err(Failure::new(Cause::Invalid, problem)))
+        problem.map_or(Ok(()), |problem| Err(Failure::new(Cause::Invalid, problem.for_callers())))
     }
 
     fn apply(&mut self, config: &Config, occasion: Occasion<'_>) {

@@ -22,13 +22,21 @@ use crate::{
 };
 
 pub fn router(app: &Arc<App>, role: Role) -> Router {
-    let mut routes = if role == Role::Everything { rest::api() } else { rest::monitoring() };
-    routes.extend(app.config.metrics_path.as_deref().map(rest::metrics_at));
-    let router = if role == Role::Everything {
-        rest::router(routes).merge(grpc::router())
-    } else {
-        rest::router(routes)
+    let apis = app.config.apis;
+    let mut routes = match role {
+        Role::Monitoring => rest::monitoring(),
+        Role::Everything if apis.rest => rest::api(),
+        Role::Everything => Vec::new(),
     };
+    if apis.metrics && !routes.is_empty() {
+        routes.extend(app.config.metrics_path.as_deref().map(rest::metrics_at));
+    } else {
+        routes.retain(|route| route.path != "/metrics");
+    }
+    let mut router = rest::router(routes);
+    if role == Role::Everything && apis.grpc {
+        router = router.merge(grpc::router());
+    }
     router.fallback(unknown_route).method_not_allowed_fallback(wrong_method).with_state(app.clone())
 }
 

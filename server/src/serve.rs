@@ -8,7 +8,7 @@ use std::{
 };
 
 use jitney_config::{ServeArgs, Setup};
-use jitney_models::State;
+use jitney_models::{State, runtime::count_gpus};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::oneshot,
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(Args { serve: args, check }: Args) -> anyhow::Result<()> {
-    let setup = Setup::read(&args, |name| std::env::var_os(name))?;
+    let setup = Setup::read(&args, |name| std::env::var_os(name), count_gpus)?;
     logging::start(setup.server.logs_json);
     if check {
         return report(args, setup);

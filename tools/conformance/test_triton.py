@@ -6,6 +6,7 @@ import shutil
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 import pytest
 import tritonclient.grpc as grpc
 import tritonclient.grpc.aio as grpc_aio
@@ -168,3 +169,37 @@ def test_loading_and_unloading_with_keys(folder, server, transport, tmp_path, mo
         client.infer("scores", to_inputs(transport, scores_inputs(0)), model_version="3", headers=caller)
         client.unload_model("scores", headers=admin)
         assert not client.is_model_ready("scores", headers=caller)
+
+
+@each_transport
+@pytest.mark.parametrize("max_batch_size", [0, 4])
+def test_a_client_learns_from_the_config_what_to_send(transport, max_batch_size, tmp_path):
+    """The steps of an image client: read the layout and the sizes, send an image, and ask for labels."""
+    graph = "(float[N, C, H, W] image) => (float[N, C] means) {"
+    graph += " means = ReduceMean<axes = [2, 3], keepdims = 0>(image) }"
+    (tmp_path / "colour" / "1").mkdir(parents=True)
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> graph {graph}')
+    onnx.save(model, tmp_path / "colour" / "1" / "model.onnx")
+    (tmp_path / "colour" / "labels.txt").write_text("red\ngreen\nblue\n")
+    reshapes = (
+        ["", ""] if max_batch_size else ["reshape { shape: [1, 3, 4, 6] }", "reshape { shape: [1, 3] }"]
+    )
+    (tmp_path / "colour" / "config.pbtxt").write_text(f"""
+        max_batch_size: {max_batch_size}
+        input {{ name: "image" data_type: TYPE_FP32 format: FORMAT_NCHW dims: [3, 4, 6] {reshapes[0]} }}
+        output {{ name: "means" data_type: TYPE_FP32 dims: [3] label_filename: "labels.txt" {reshapes[1]} }}
+    """)
+    as_json = {"as_json": True} if transport is grpc else {}
+    with serve(tmp_path) as server, transport.InferenceServerClient(server.address) as client:
+        config = client.get_model_config("colour", **as_json)
+        config = config.get("config", config)
+        assert config.get("max_batch_size", 0) == max_batch_size
+        assert config["input"][0]["format"] == "FORMAT_NCHW"
+        image = np.zeros([int(size) for size in config["input"][0]["dims"]], np.float32)
+        image[1] = 9
+        inputs = to_inputs(transport, {"image": image[None] if max_batch_size else image})
+        result = client.infer(
+            "colour", inputs, outputs=[transport.InferRequestedOutput("means", class_count=1)]
+        )
+    expected = [b"9.000000:1:green"]
+    assert result.as_numpy("means").tolist() == ([expected] if max_batch_size else expected)

@@ -2,31 +2,28 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
+};
 
 use super::tf_serving;
 use crate::{
-    ConfigError, Membership, Origin, Setting, Source,
+    Apis, ConfigError, Membership, Origin, Setting, Source,
     file::{File, ModelEntry, Place},
     layer::Layer,
     settings::*,
 };
 
+pub(crate) const REPOSITORY_FLAG: &str = "model-repository";
 const TRITON: &str = "Triton's flags";
 const SERVING: &str = "TF Serving's flags";
 
-/// Those about TLS are not here: ignoring one would leave a server open.
+/// Flags that only tune speed or logs. One that would change an answer or close something does not belong here.
 const HARMLESS: &[&str] = &[
     "allow-cpu-metrics",
     "allow-gpu-metrics",
-    "allow-grpc",
-    "allow-http",
-    "allow-metrics",
-    "backend-config",
     "backend-directory",
     "cuda-memory-pool-byte-size",
-    "disable-auto-complete-config",
-    "exit-on-error",
     "http-thread-count",
     "log-error",
     "log-info",
@@ -34,7 +31,6 @@ const HARMLESS: &[&str] = &[
     "log-warning",
     "model-load-thread-count",
     "pinned-memory-pool-byte-size",
-    "strict-model-config",
     "allow_version_labels_for_unavailable_models",
     "enable_grpc_healthcheck_service",
     "enable_model_warmup",
@@ -74,6 +70,29 @@ pub(crate) struct ForeignFlags {
     /// As --host
     #[arg(long, value_name = "NAME", help_heading = TRITON)]
     http_address: Option<String>,
+    /// false serves no REST, and no status page [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "allow_http")]
+    allow_http: Option<bool>,
+    /// false serves no gRPC [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "allow_grpc")]
+    allow_grpc: Option<bool>,
+    /// false serves no metrics [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "allow_metrics")]
+    allow_metrics: Option<bool>,
+    /// Stop if any model fails at start-up [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "exit_on_error")]
+    exit_on_error: Option<bool>,
+    /// Refuse a repository's model that has no config.pbtxt [default: false]
+    #[arg(long, alias = "disable-auto-complete-config", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "strict_model_config")]
+    strict_model_config: Option<bool>,
+    /// default-max-batch-size=N is what /config shows where no batch size is set
+    #[arg(long, value_name = "[BACKEND,]KEY=VALUE", help_heading = TRITON)]
+    backend_config: Vec<String>,
 
     /// The name of the model in --model_base_path
     #[arg(long = "model_name", value_name = "NAME", default_value = "default", help_heading = SERVING)]
@@ -90,7 +109,7 @@ pub(crate) struct ForeignFlags {
     /// As --poll-interval
     #[arg(long = "file_system_poll_wait_seconds", value_name = "N", allow_negative_numbers = true, help_heading = SERVING)]
     file_system_poll_wait_seconds: Option<i32>,
-    /// The main port; --port then adds one for gRPC
+    /// The main port; --port then adds one for gRPC. 0 serves no REST
     #[arg(long = "rest_api_port", value_name = "N", help_heading = SERVING)]
     rest_api_port: Option<u16>,
     /// As --request-timeout
@@ -98,7 +117,7 @@ pub(crate) struct ForeignFlags {
     rest_api_timeout_in_ms: Option<u32>,
     /// false is --merge-requests false [default: true]
     #[arg(long = "enable_batching", value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = SERVING)]
-    #[arg(default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new())]
     enable_batching: Option<bool>,
     /// Settings for every model, beneath any in --config
     #[arg(long = "batching_parameters_file", value_name = "FILE", help_heading = SERVING)]
@@ -174,6 +193,9 @@ impl ForeignFlags {
     /// Adds the models and the settings that the flags lead to.
     pub fn read_into(&self, file: &mut File) -> Result<(), ConfigError> {
         file.warnings.extend(self.harmless.0.iter().map(|flag| format!("--{flag} has no effect in Jitney")));
+        let tuning = self.backend_config.iter().filter(|option| default_max_batch_size(option).is_none());
+        file.warnings
+            .extend(tuning.map(|option| format!("--backend-config={option} has no effect in Jitney")));
         let folder = |name: &str, path: &PathBuf, place, flag: &str| ModelEntry {
             name: name.into(),
             source: Source::File(path.clone()),
@@ -182,7 +204,7 @@ impl ForeignFlags {
             origin: Origin::Flag(flag.into()),
         };
         let repositories = self.model_repository.iter();
-        file.models.extend(repositories.map(|path| folder("", path, Place::Repository, "model-repository")));
+        file.models.extend(repositories.map(|path| folder("", path, Place::Repository, REPOSITORY_FLAG)));
         match (&self.model_config_file, &self.model_base_path) {
             (Some(path), _) => tf_serving::read_models(path, file)?,
             (None, Some(path)) => {
@@ -192,6 +214,33 @@ impl ForeignFlags {
             (None, None) => {}
         }
         self.batching_parameters_file.iter().try_for_each(|path| tf_serving::read_batching(path, file))
+    }
+
+    /// `grpc_port` is what TF Serving's `--port` says, where 0 switches gRPC off.
+    pub fn apis(&self, grpc_port: Option<usize>) -> Result<Apis, ConfigError> {
+        let apis = Apis {
+            rest: self.allow_http != Some(false) && self.rest_api_port != Some(0),
+            grpc: self.allow_grpc != Some(false) && grpc_port != Some(0),
+            metrics: self.allow_metrics != Some(false),
+        };
+        let nothing = || Origin::CommandLine.error("both REST and gRPC are switched off; allow one of them");
+        (apis.rest || apis.grpc).then_some(apis).ok_or_else(nothing)
+    }
+
+    pub fn exits_on_error(&self) -> bool {
+        self.exit_on_error == Some(true)
+    }
+
+    pub fn needs_config_files(&self) -> bool {
+        self.strict_model_config == Some(true)
+    }
+
+    pub fn default_max_batch_size(&self) -> Result<Option<usize>, ConfigError> {
+        let given = self.backend_config.iter().rev().find_map(|option| default_max_batch_size(option));
+        let wrong = |_| {
+            Origin::Flag("backend-config".into()).error("`default-max-batch-size` must be a whole number")
+        };
+        given.map(|text| text.parse().map_err(wrong)).transpose()
     }
 
     pub fn metrics_path(&self) -> Result<Option<String>, ConfigError> {
@@ -207,6 +256,11 @@ impl ForeignFlags {
     pub fn reread_interval(&self) -> Option<Duration> {
         self.model_config_file_poll_wait_seconds.filter(|&it| it > 0).map(|it| Duration::from_secs(it.into()))
     }
+}
+
+/// The value, if this `--backend-config` sets that key for every backend or for ONNX Runtime's.
+fn default_max_batch_size(option: &str) -> Option<&str> {
+    option.strip_prefix("onnxruntime,").unwrap_or(option).strip_prefix("default-max-batch-size=")
 }
 
 impl Args for HarmlessFlags {

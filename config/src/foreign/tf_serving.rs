@@ -9,7 +9,7 @@ use jitney_protocol::pb::files::{
 use super::{no_effect, policy_text};
 use crate::{
     ConfigError, Membership, Source,
-    file::{File, ModelEntry, Place},
+    file::{File, ModelEntry, ModelList, Place},
     layer::Layer,
     settings::*,
     text_file::TextFile,
@@ -20,9 +20,10 @@ const DEFAULT_METRICS_PATH: &str = "/monitoring/prometheus/metrics";
 
 pub(super) fn read_models(path: &Path, into: &mut File) -> Result<(), ConfigError> {
     let file = TextFile::read(path)?;
-    let list = file.text_proto::<ServingModels>()?.model_config_list.filter(|list| !list.config.is_empty());
-    let empty = || file.origin_of("model_config_list").error("it lists no model in a `model_config_list`");
-    for model in list.ok_or_else(empty)?.config {
+    let list = file.text_proto::<ServingModels>()?.model_config_list;
+    into.model_list =
+        if list.is_some() { ModelList::Present } else { ModelList::Blank(file.origin_of("config")) };
+    for model in list.unwrap_or_default().config {
         let (origin, mut settings) = (file.origin_of(&model.name), Layer::default());
         settings.set_some(
             VERSION_POLICY,

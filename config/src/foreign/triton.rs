@@ -1,22 +1,27 @@
 //! Triton's `config.pbtxt`.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use jitney_protocol::{
     oip::metadata::datatype_in_config,
-    pb::{
-        files::{Tensor, TritonModel, dynamic_batching::queue_policy::Action},
-        inference::model_instance_group::Kind,
-    },
+    pb::inference::{DataType, ModelConfig, ModelTensorReshape, model_queue_policy::TimeoutAction},
 };
 
-use super::{no_effect, policy_text};
+use super::{instance_group::Instances, no_effect, policy_text};
 use crate::{
     ConfigError, Declared, DeclaredTensor, layer::Layer, resolve::pool_name, settings::*, text_file::TextFile,
 };
 
 pub(crate) const FILE_NAME: &str = "config.pbtxt";
 const INTRA_OP: &str = "intra_op_thread_count";
+
+/// What reading a `config.pbtxt` depends on, apart from the file.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TritonOptions {
+    pub count_gpus: fn() -> usize,
+    /// Whether a repository's model must have the file.
+    pub needs_file: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct TritonConfig {
@@ -27,30 +32,47 @@ pub(crate) struct TritonConfig {
 }
 
 /// `name` is the model's, which comes from its folder.
-pub(crate) fn read(path: &Path, name: &str) -> Result<TritonConfig, ConfigError> {
+pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<TritonConfig, ConfigError> {
     let file = TextFile::read(path)?;
-    let model: TritonModel = file.text_proto()?;
+    let model: ModelConfig = file.text_proto()?;
     refuse_what_is_lacking(&model, &file)?;
-    let tensors = |all: &[Tensor]| all.iter().map(|it| declare(it, &file)).collect::<Result<_, _>>();
-    let model_file = Some(&model.default_model_filename).filter(|name| !name.is_empty());
-    Ok(TritonConfig {
-        settings: settings(&model, &file, name)?,
-        declared: Declared {
-            is_batched: model.max_batch_size > 0,
-            inputs: tensors(&model.input)?,
-            outputs: tensors(&model.output)?,
-        },
-        model_file: model_file
-            .map(|name| inside_the_folder(name, "default_model_filename", &file))
-            .transpose()?
-            .map(Into::into),
-        warnings: ignored(&model, name).map(|field| no_effect(&file.origin_of(field), field)).collect(),
-    })
+    let instances = Instances::of(&model.instance_group, options.count_gpus);
+    let mut warnings: Vec<_> =
+        ignored(&model, name).map(|field| no_effect(&file.origin_of(field), field)).collect();
+    if instances.drops_cpu_groups {
+        let origin = file.origin_of("instance_group");
+        warnings
+            .push(format!("{origin}: a model runs on GPUs or on the CPU, so its CPU instances are left out"));
+    }
+    let model_file = match &model.default_model_filename[..] {
+        "" => None,
+        name => Some(inside_the_folder(name, "default_model_filename", &file)?.into()),
+    };
+
+    let mut declared = Declared::default();
+    for input in &model.input {
+        declared.inputs.push(declare(
+            &input.name,
+            input.data_type(),
+            &input.dims,
+            input.reshape.as_ref(),
+            &file,
+        )?);
+    }
+    for output in &model.output {
+        let tensor = declare(&output.name, output.data_type(), &output.dims, output.reshape.as_ref(), &file)?;
+        declared
+            .outputs
+            .push(DeclaredTensor { labels: read_labels(&output.label_filename, &file)?, ..tensor });
+    }
+    let settings = settings(&model, instances, &file, name)?;
+    declared.file = Some(model);
+    Ok(TritonConfig { settings, declared, model_file, warnings })
 }
 
-fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), ConfigError> {
+fn refuse_what_is_lacking(model: &ModelConfig, file: &TextFile) -> Result<(), ConfigError> {
     const RAGGED: &str = "Jitney does not join requests into one ragged tensor; export the model with a mask, so that it can pad";
-    let any_tensor = |has: fn(&Tensor) -> bool| model.input.iter().chain(&model.output).any(has);
+    let (inputs, outputs) = (&model.input, &model.output);
     let is_onnx = |given: &str, onnx| given.is_empty() || given.eq_ignore_ascii_case(onnx);
     let lacking = [
         (
@@ -68,6 +90,8 @@ fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), Co
             !is_onnx(&model.backend, "onnxruntime"),
             "Jitney runs only ONNX files; export the model, and write \"onnxruntime\"",
         ),
+        ("runtime", !is_onnx(&model.runtime, "libtriton_onnxruntime.so"), "Jitney loads no other backend"),
+        ("max_batch_size", model.max_batch_size() < 0, "it is negative"),
         (
             "sequence_batching",
             model.sequence_batching.is_some(),
@@ -78,16 +102,25 @@ fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), Co
             model.model_transaction_policy.is_some_and(|it| it.decoupled),
             "Jitney gives each request exactly one reply",
         ),
-        ("allow_ragged_batch", any_tensor(|it| it.allow_ragged_batch), RAGGED),
+        ("allow_ragged_batch", inputs.iter().any(|it| it.allow_ragged_batch), RAGGED),
         ("batch_input", !model.batch_input.is_empty(), RAGGED),
         ("batch_output", !model.batch_output.is_empty(), RAGGED),
-        ("is_shape_tensor", any_tensor(|it| it.is_shape_tensor), "only TensorRT has shape tensors"),
+        (
+            "is_shape_tensor",
+            inputs.iter().any(|it| it.is_shape_tensor) || outputs.iter().any(|it| it.is_shape_tensor),
+            "only TensorRT has shape tensors",
+        ),
         (
             "is_non_linear_format_io",
-            any_tensor(|it| it.is_non_linear_format_io),
+            inputs.iter().any(|it| it.is_non_linear_format_io)
+                || outputs.iter().any(|it| it.is_non_linear_format_io),
             "only TensorRT has such formats",
         ),
-        ("model_operations", model.model_operations.is_some(), "Jitney loads no libraries of operators"),
+        (
+            "model_operations",
+            model.model_operations.as_ref().is_some_and(|it| !it.op_library_filename.is_empty()),
+            "Jitney loads no libraries of operators",
+        ),
         (
             "model_repository_agents",
             model.model_repository_agents.is_some(),
@@ -102,7 +135,7 @@ fn refuse_what_is_lacking(model: &TritonModel, file: &TextFile) -> Result<(), Co
     }
 }
 
-fn ignored<'a>(model: &'a TritonModel, name: &str) -> impl Iterator<Item = &'a str> {
+fn ignored<'a>(model: &'a ModelConfig, name: &str) -> impl Iterator<Item = &'a str> {
     let batching = model.dynamic_batching.clone().unwrap_or_default();
     let queue = batching.default_queue_policy.unwrap_or_default();
     let fields = [
@@ -112,7 +145,7 @@ fn ignored<'a>(model: &'a TritonModel, name: &str) -> impl Iterator<Item = &'a s
         ("priority_levels", batching.priority_levels > 0),
         ("default_priority_level", batching.default_priority_level > 0),
         ("priority_queue_policy", !batching.priority_queue_policy.is_empty()),
-        ("timeout_action", queue.timeout_action() == Action::Delay),
+        ("timeout_action", queue.timeout_action() == TimeoutAction::Delay),
         ("rate_limiter", model.instance_group.iter().any(|it| it.rate_limiter.is_some())),
         ("optimization", model.optimization.is_some()),
         ("model_warmup", !model.model_warmup.is_empty()),
@@ -120,7 +153,6 @@ fn ignored<'a>(model: &'a TritonModel, name: &str) -> impl Iterator<Item = &'a s
         ("model_metrics", model.model_metrics.is_some()),
         ("metric_tags", !model.metric_tags.is_empty()),
         ("cc_model_filenames", !model.cc_model_filenames.is_empty()),
-        ("runtime", !model.runtime.is_empty()),
     ];
     // Threads belong to a pool, so only a model with a pool of its own can set them.
     let parameters =
@@ -132,14 +164,20 @@ fn ignored<'a>(model: &'a TritonModel, name: &str) -> impl Iterator<Item = &'a s
         .chain(parameters.map(String::as_str))
 }
 
-fn settings(model: &TritonModel, file: &TextFile, name: &str) -> Result<Layer, ConfigError> {
+fn settings(
+    model: &ModelConfig,
+    instances: Instances,
+    file: &TextFile,
+    name: &str,
+) -> Result<Layer, ConfigError> {
     let number = |number: u64| (number > 0).then(|| number.to_string());
     let batching = model.dynamic_batching.clone().unwrap_or_default();
     let (delay, queue) =
         (batching.max_queue_delay_microseconds, batching.default_queue_policy.unwrap_or_default());
     let timeout = Some(queue.default_timeout_microseconds)
-        .filter(|&it| it > delay && queue.timeout_action() == Action::Reject);
-    let (workers, gpus) = instances(model);
+        .filter(|&it| it > delay && queue.timeout_action() == TimeoutAction::Reject);
+    let Instances { workers, device, .. } = instances;
+    let max_batch_size = model.max_batch_size().unsigned_abs();
     let own_pool =
         if pool_name(name) == pool_name("default") { format!("model {name}") } else { name.into() };
     let threads = model
@@ -148,17 +186,17 @@ fn settings(model: &TritonModel, file: &TextFile, name: &str) -> Result<Layer, C
         .map(|it| it.string_value.clone())
         .filter(|it| workers > 0 && it != "0");
     // Triton's queue counts requests, which are taken to have a row each.
-    let batches = queue.max_queue_size.div_ceil(model.max_batch_size.max(1));
+    let batches = queue.max_queue_size.div_ceil(max_batch_size.max(1));
 
     let mut layer = Layer::default();
     for (field, setting, value) in [
         ("version_policy", VERSION_POLICY, policy_text(model.version_policy.as_ref())),
-        ("max_batch_size", MAX_BATCH_SIZE, number(model.max_batch_size.into())),
+        ("max_batch_size", MAX_BATCH_SIZE, number(max_batch_size.into())),
         ("max_queue_delay_microseconds", BATCH_TIMEOUT_MICROS, number(delay)),
         ("max_queue_size", MAX_ENQUEUED_BATCHES, number(batches.into())),
         ("default_timeout_microseconds", REQUEST_TIMEOUT, timeout.map(|micros| format!("{micros}us"))),
         ("instance_group", SHARED_NAME, (workers > 0).then_some(own_pool)),
-        ("instance_group", DEVICE, gpus),
+        ("instance_group", DEVICE, device),
         ("instance_group", NUM_BATCH_THREADS, number(workers)),
         (INTRA_OP, INTRA_OP_THREADS, threads),
     ] {
@@ -167,26 +205,14 @@ fn settings(model: &TritonModel, file: &TextFile, name: &str) -> Result<Layer, C
     Ok(layer)
 }
 
-/// How many there are, and the GPUs that they ask for. Triton's `count` is for each GPU.
-fn instances(model: &TritonModel) -> (u64, Option<String>) {
-    let (mut workers, mut gpus) = (0, BTreeSet::new());
-    for group in model.instance_group.iter().filter(|it| !it.passive) {
-        workers += u64::from(group.count.max(1)) * group.gpus.len().max(1) as u64;
-        gpus.extend(
-            group
-                .gpus
-                .iter()
-                .copied()
-                .chain((group.kind() == Kind::Gpu && group.gpus.is_empty()).then_some(0)),
-        );
-    }
-    let gpus: Vec<_> = gpus.iter().map(|number| format!("cuda:{number}")).collect();
-    (workers, (!gpus.is_empty()).then(|| gpus.join(",")))
-}
-
-fn declare(tensor: &Tensor, file: &TextFile) -> Result<DeclaredTensor, ConfigError> {
-    let (name, dims, origin) = (&tensor.name, &tensor.dims, file.origin_of(&tensor.name));
-    let reshape = tensor.reshape.as_ref().map(|reshape| reshape.shape.clone());
+fn declare(
+    name: &str,
+    data_type: DataType,
+    dims: &[i64],
+    reshape: Option<&ModelTensorReshape>,
+    file: &TextFile,
+) -> Result<DeclaredTensor, ConfigError> {
+    let (origin, reshape) = (file.origin_of(name), reshape.map(|reshape| reshape.shape.clone()));
     // The free dimensions, and the elements in the others.
     let size = |dims: &[i64]| {
         let fixed = dims.iter().filter(|&&dim| dim != -1);
@@ -201,16 +227,20 @@ fn declare(tensor: &Tensor, file: &TextFile) -> Result<DeclaredTensor, ConfigErr
     } else if let Some(shape) = reshape.as_ref().filter(|shape| size(shape) != size(dims)) {
         return Err(origin.error(format_args!("`{name}` cannot be reshaped between {dims:?} and {shape:?}; they need the same elements, and as many -1s")));
     }
+    let datatype = datatype_in_config(data_type);
+    Ok(DeclaredTensor { name: name.into(), datatype, dims: dims.into(), reshape, labels: Vec::new(), origin })
+}
 
-    let mut labels = Vec::new();
-    if !tensor.label_filename.is_empty() {
-        let path = origin.folder().join(inside_the_folder(&tensor.label_filename, "label_filename", file)?);
-        labels = TextFile::read(&path)?.lines().map(|(_, label)| label.to_owned()).collect();
-        // A blank line within the file is a class with no name, so that later ones keep their numbers.
-        while labels.pop_if(|label| label.is_empty()).is_some() {}
+fn read_labels(name: &str, file: &TextFile) -> Result<Vec<String>, ConfigError> {
+    if name.is_empty() {
+        return Ok(Vec::new());
     }
-    let datatype = datatype_in_config(tensor.data_type());
-    Ok(DeclaredTensor { name: name.clone(), datatype, dims: dims.clone(), reshape, labels, origin })
+    let name = inside_the_folder(name, "label_filename", file)?;
+    let label_file = TextFile::read(&file.origin_of("label_filename").folder().join(name))?;
+    let mut labels: Vec<_> = label_file.lines().map(|(_, label)| label.to_owned()).collect();
+    // A blank line within the file is a class with no name, so that later ones keep their numbers.
+    while labels.pop_if(|label| label.is_empty()).is_some() {}
+    Ok(labels)
 }
 
 fn inside_the_folder<'a>(name: &'a str, field: &str, file: &TextFile) -> Result<&'a str, ConfigError> {

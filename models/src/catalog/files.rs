@@ -41,12 +41,9 @@ impl Stamp {
 }
 
 impl Files {
-    /// Whether a file is new or has taken the place of one of the `earlier`, as opposed to a change within one.
-    pub fn replace(&self, earlier: &Self) -> bool {
-        let is_new = |(now, then): (&Option<Stamp>, &Option<Stamp>)| {
-            now.is_some_and(|now| then.is_none_or(|then| now.identity != then.identity))
-        };
-        self.0.iter().zip(&earlier.0).any(is_new)
+    /// Whether files are missing since `earlier`, and all the others are as they were.
+    pub fn has_only_lost_since(&self, earlier: &Self) -> bool {
+        self.0.iter().flatten().all(|stamp| earlier.0.contains(&Some(*stamp)))
     }
 }
 

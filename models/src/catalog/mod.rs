@@ -7,6 +7,7 @@
 
 mod files;
 mod plan;
+mod problem;
 mod status;
 mod succession;
 
@@ -21,6 +22,7 @@ use files::{Files, Watcher};
 use jitney_batcher::{Observer, Pool};
 use jitney_config::{Broken, Config, Labels, Membership, Origin, QueueConfig, Source};
 use plan::{Basis, Situation, Step};
+pub use problem::Problem;
 pub use status::{State, Status};
 
 use crate::{LoadError, Model, Placement, load::Loader, model::Loaded, runtime::Runtime};
@@ -269,9 +271,9 @@ impl Catalog {
         match step {
             Step::Load => slot.failed = None,
             Step::UpToDate => return slot.failed = None,
-            Step::IgnoreOverwrite if is_news => {
+            Step::IgnoreDeletion if is_news => {
                 return tracing::warn!(
-                    "{source} was changed in place, and still serves as it was loaded; publish a new version, rename a new file over it, or send SIGHUP"
+                    "a file of {source} is gone, and the model still serves as it was loaded"
                 );
             }
             _ => return,

@@ -23,8 +23,8 @@ pub(super) struct Situation<'a, W> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     UpToDate,
-    /// Its files were changed in place, which never changes a serving version's answers.
-    IgnoreOverwrite,
+    /// Some of its files are gone, which never changes a serving version's answers.
+    IgnoreDeletion,
     StayFailed,
     WaitForStableFiles,
     Load,
@@ -41,8 +41,10 @@ impl<W: PartialEq> Situation<'_, W> {
             Step::StayFailed
         } else if last_files != Some(&wanted.files) {
             Step::WaitForStableFiles
-        } else if serving.is_some_and(|it| it.wish == wanted.wish && !wanted.files.replace(&it.files)) {
-            Step::IgnoreOverwrite
+        } else if serving
+            .is_some_and(|it| it.wish == wanted.wish && wanted.files.has_only_lost_since(&it.files))
+        {
+            Step::IgnoreDeletion
         } else {
             Step::Load
         }
@@ -82,8 +84,9 @@ mod tests {
             ("failed", ["a11", "", "a11", "a11"], false, Step::StayFailed),
             ("failed, and asked for", ["a11", "", "a11", "a11"], true, Step::Load),
             ("failed, and mended", ["a12", "", "a11", "a12"], false, Step::Load),
-            ("overwritten", ["a12", "a11", "", "a12"], false, Step::IgnoreOverwrite),
-            ("deleted", ["a", "a11", "", "a"], false, Step::IgnoreOverwrite),
+            ("overwritten", ["a12", "a11", "", "a12"], false, Step::Load),
+            ("being overwritten", ["a12", "a11", "", "a10"], false, Step::WaitForStableFiles),
+            ("deleted", ["a", "a11", "", "a"], false, Step::IgnoreDeletion),
             ("overwritten, and asked for", ["a12", "a11", "", "a12"], true, Step::Load),
             ("replaced", ["a21", "a11", "", "a21"], false, Step::Load),
             ("replaced badly, and mended in place", ["a22", "a11", "a21", "a22"], false, Step::Load),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jitney_config::Membership;
 
-use super::Catalog;
+use super::{Catalog, Problem};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
@@ -13,7 +13,7 @@ pub struct Status {
     pub version: Option<i64>,
     pub state: State,
     /// Why its latest files or settings do not serve. Earlier ones may.
-    pub problem: Option<String>,
+    pub problem: Option<Problem>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Catalog {
             |name: &String, version, state, problem| Status { name: name.clone(), version, state, problem };
         let mut all = Vec::new();
         for ((_, version), slot) in &self.slots {
-            let problem = slot.failed.as_ref().map(|(_, error)| error.to_string());
+            let problem = slot.failed.as_ref().map(|(_, error)| Problem::from(error));
             let state = match (&slot.serving, &problem) {
                 (Some(_), _) => State::Serving,
                 (None, Some(_)) => State::Failed,
@@ -49,7 +49,7 @@ impl Catalog {
             }
         }
         let broken = self.broken.iter().filter(|it| !it.may_be_stray);
-        all.extend(broken.map(|it| status(&it.name, None, State::Failed, Some(it.error.to_string()))));
+        all.extend(broken.map(|it| status(&it.name, None, State::Failed, Some(Problem::from(&it.error)))));
         all.extend(self.unloaded.iter().map(|name| status(name, None, State::Unloaded, None)));
         all.sort_by(|a, b| (&a.name, b.version).cmp(&(&b.name, a.version)));
         all

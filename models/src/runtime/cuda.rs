@@ -1,6 +1,9 @@
 //! What running on a GPU needs, and which of it this machine has. Each piece is a sentence, found or missing.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::{
+    ffi::{CStr, c_char, c_int},
+    sync::LazyLock,
+};
 
 use jitney_config::Device;
 use libloading::Library;
@@ -16,6 +19,12 @@ const NO_DEVICE: c_int = 100;
 const LIBRARY_PATH: &str = "install it, and name its folder in LD_LIBRARY_PATH if it is not the system's";
 
 pub(super) type Piece = Result<String, String>;
+
+/// 0 if there is no driver. The driver is asked once.
+pub fn count_gpus() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| device_names().map_or(0, |names| names.len()));
+    *COUNT
+}
 
 /// Needs no runtime, so a machine with no GPU is told so before it downloads one.
 pub(super) fn devices(wanted: &[Device]) -> Piece {

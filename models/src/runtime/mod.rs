@@ -9,6 +9,7 @@ use std::{
     sync::Arc,
 };
 
+pub use cuda::count_gpus;
 pub use install::{Build, PINNED_VERSION, install};
 use jitney_config::{Config, Device};
 use ort::{LoadDynamicError, environment::Environment, logging::LogLevel};

@@ -30,7 +30,8 @@ impl Reader<'_> {
 
     #[cold]
     fn non_finite(&mut self) -> Result<f32> {
-        if self.eat(b"NaN") {
+        // pandas and `JSON.stringify` write NaN as `null`.
+        if self.eat(b"NaN") || self.eat(b"null") {
             Ok(f32::NAN)
         } else if self.eat(b"Infinity") {
             Ok(f32::INFINITY)

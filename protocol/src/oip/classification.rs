@@ -32,7 +32,8 @@ pub fn classify(
     match_datatype!(tensor.datatype(),
         T => for row in tensor.values::<T>()?.chunks(width.max(1)) {
             for index in top(row, count) {
-                let label = labels.get(index).map_or(String::new(), |label| format!(":{label}"));
+                let label = labels.get(index).filter(|label| !label.is_empty());
+                let label = label.map_or(String::new(), |label| format!(":{label}"));
                 push_string(&mut bytes, format!("{:.6}:{index}{label}", row[index]).as_bytes());
             }
         },

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use jitney_tensor::{DataType, Element, Tensor};
 
-use super::{PRIORITY, SHARED_MEMORY, TIMEOUT, class_count, no_shared_memory, numeric_parameters};
+use super::parameters::{
+    PRIORITY, SEQUENCE, SHARED_MEMORY, TIMEOUT, class_count, no_sequences, no_shared_memory,
+    numeric_parameters,
+};
 use crate::{
     InferRequest, InferResponse, Output, RequestedOutput,
     budget::{Budget, check_strings, check_tensor_count, shape_from},
@@ -30,6 +33,9 @@ pub fn decode_request(message: ModelInferRequest, limit: usize) -> Result<InferR
     {
         return Err(no_shared_memory());
     }
+    if let Some(name) = SEQUENCE.iter().find(|name| is_set(&message.parameters, name)) {
+        return Err(no_sequences(name));
+    }
     let inputs =
         message.inputs.into_iter().map(|input| (input.name, input.datatype, input.shape, input.contents));
     let inputs = decode_tensors("input", inputs, message.raw_input_contents, limit)?;
@@ -42,6 +48,16 @@ pub fn decode_request(message: ModelInferRequest, limit: usize) -> Result<InferR
         timeout_micros: number(&message.parameters, TIMEOUT)?,
         priority: number(&message.parameters, PRIORITY)?,
     })
+}
+
+/// Whether a parameter is given, and is not 0, false or empty.
+fn is_set(parameters: &Parameters, name: &str) -> bool {
+    use ParameterChoice::*;
+    match parameters.get(name).and_then(|parameter| parameter.parameter_choice.as_ref()) {
+        None | Some(BoolParam(false) | Int64Param(0) | Uint64Param(0)) => false,
+        Some(StringParam(text)) => !text.is_empty(),
+        Some(_) => true,
+    }
 }
 
 /// 0 if it is not given. Triton's clients send either kind of integer.

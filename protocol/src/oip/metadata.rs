@@ -1,18 +1,15 @@
-//! A model's signature as the protocol's metadata, and as Triton's model configuration.
+//! A model's signature as the protocol's metadata, and its types as Triton's configuration names them.
 
 use jitney_tensor::{DataType, Signature, TensorSpec};
 use serde::Deserialize;
 
 use crate::{
     error::{Result, invalid},
-    pb::inference::{
-        self, ModelConfig, ModelInput, ModelMetadataResponse, ModelOutput,
-        model_metadata_response::TensorMetadata,
-    },
+    pb::inference::{self, ModelMetadataResponse, model_metadata_response::TensorMetadata},
 };
 
 /// Triton's name for ONNX, which its users' tools know.
-const PLATFORM: &str = "onnxruntime_onnx";
+pub const PLATFORM: &str = "onnxruntime_onnx";
 
 pub fn encode_metadata(name: &str, version: &str, signature: &Signature) -> ModelMetadataResponse {
     let tensor = |spec: &TensorSpec| TensorMetadata {
@@ -65,38 +62,12 @@ pub fn decode_metadata_json(body: &[u8]) -> Result<Signature> {
     decode_metadata(&ModelMetadataResponse { inputs, outputs, ..ModelMetadataResponse::default() })
 }
 
-/// The part of the configuration that follows from the signature. With a `max_batch_size` above 0, Triton's
-/// clients take every tensor to start with a batch axis, which `dims` leave out.
-pub fn encode_config(name: &str, signature: &Signature, max_batch_size: usize) -> ModelConfig {
-    let dims = |spec: &TensorSpec| spec.wire_shape().into_iter().skip(max_batch_size.min(1)).collect();
-    let input = |spec: &TensorSpec| ModelInput {
-        name: spec.name.clone(),
-        data_type: config_datatype(spec.datatype).into(),
-        dims: dims(spec),
-        ..ModelInput::default()
-    };
-    let output = |spec: &TensorSpec| ModelOutput {
-        name: spec.name.clone(),
-        data_type: config_datatype(spec.datatype).into(),
-        dims: dims(spec),
-    };
-    ModelConfig {
-        name: name.into(),
-        platform: PLATFORM.into(),
-        backend: "onnxruntime".into(),
-        max_batch_size: max_batch_size.try_into().unwrap_or(i32::MAX),
-        input: signature.inputs.iter().map(input).collect(),
-        output: signature.outputs.iter().map(output).collect(),
-        ..ModelConfig::default()
-    }
-}
-
 /// `None` if the configuration leaves the type out.
 pub fn datatype_in_config(given: inference::DataType) -> Option<DataType> {
     DataType::ALL.iter().copied().find(|&datatype| config_datatype(datatype) == given)
 }
 
-fn config_datatype(datatype: DataType) -> inference::DataType {
+pub(super) fn config_datatype(datatype: DataType) -> inference::DataType {
     use inference::DataType::*;
     match datatype {
         DataType::F32 => TypeFp32,

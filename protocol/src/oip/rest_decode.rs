@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use jitney_tensor::{DataType, Dim, Shape, Tensor, TensorSpec, push_string};
 
-use super::{PRIORITY, SHARED_MEMORY, TIMEOUT, class_count, no_shared_memory};
+use super::parameters::{
+    PRIORITY, SEQUENCE, SHARED_MEMORY, TIMEOUT, class_count, no_sequences, no_shared_memory,
+};
 use crate::{
     InferRequest, InferResponse, Output, RequestedOutput,
     budget::{Budget, check_strings, check_tensor_count, push_dim},
@@ -34,6 +36,10 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
             PRIORITY => (reader
                 .integer("a `priority` that is a whole number, from 0 (the default) to 2^64 - 1"))
             .map(|priority| request.priority = priority),
+            _ if SEQUENCE.contains(&key) => {
+                let is_unset = reader.eat(b"0") || reader.eat(b"false") || reader.eat(b"\"\"");
+                if is_unset { Ok(()) } else { Err(no_sequences(key)) }
+            }
             _ => reader.skip(),
         }),
         _ => reader.skip(),

@@ -30,7 +30,8 @@ pub fn encode_response(response: &InferResponse<'_>) -> Result<Body> {
 pub fn encode_request(request: &InferRequest, binary_inputs: bool) -> Result<Body> {
     let inputs = request.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor, binary_inputs));
     encode("input", &request.id, inputs, |out| {
-        let numbers = super::numeric_parameters(request).map(|(name, number)| (name, number.into()));
+        let numbers =
+            super::parameters::numeric_parameters(request).map(|(name, number)| (name, number.into()));
         let parameters: serde_json::Map<_, _> =
             (request.binary_outputs.then(|| ("binary_data_output", true.into())))
                 .into_iter()

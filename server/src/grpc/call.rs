@@ -160,7 +160,6 @@ fn response(body: Body, coding: Option<Coding>) -> Response {
     let mut response = Response::new(body);
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip,deflate"));
     headers.extend(coding.map(|coding| (ENCODING, coding.header_value())));
     response
 }

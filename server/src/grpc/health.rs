@@ -1,9 +1,9 @@
 //! `grpc.health.v1.Health`, which reports readiness for the server, each of its services and each model.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use axum::{Router, response::Response, routing::post};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use prost::Message;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
@@ -26,6 +26,7 @@ fn status(app: &App, service: &str, phase: Phase) -> ServingStatus {
     match if is_service { Ok(phase == Phase::Ready) } else { app.is_model_ready(service, "") } {
         Ok(true) => ServingStatus::Serving,
         Ok(false) => ServingStatus::NotServing,
+        Err(_) if app.registry().statuses.iter().any(|it| it.name == service) => ServingStatus::NotServing,
         Err(_) => ServingStatus::ServiceUnknown,
     }
 }
@@ -46,18 +47,23 @@ async fn check(mut call: Call) -> Result<Response, Refusal> {
     }
 }
 
-/// The stream ends after it reports a shutdown, which would otherwise wait for it.
+/// Sends the status, and then each change. The stream ends at a shutdown, which would otherwise wait for it.
 async fn watch(mut call: Call) -> Result<Response, Refusal> {
     let service = service_name(&mut call).await?;
-    let mut phases = call.app.watch_phase();
-    phases.mark_changed();
-    let updates = stream::unfold(Some((call.app, service, phases)), |watching| async {
-        let (app, service, mut phases) = watching?;
-        phases.changed().await.ok()?;
-        let phase = *phases.borrow_and_update();
-        let update =
-            frame(&HealthCheckResponse { status: status(&app, &service, phase).into() }, None).ok()?;
-        Some((update.into(), (phase != Phase::Draining).then_some((app, service, phases))))
+    let (app, mut last_sent) = (call.app, None);
+    let mut changes = app.watch_phase();
+    changes.mark_changed();
+    let phases = stream::unfold(Some(changes), |changes| async {
+        let mut changes = changes?;
+        changes.changed().await.ok()?;
+        let phase = *changes.borrow_and_update();
+        Some((phase, (phase != Phase::Draining).then_some(changes)))
+    });
+    let updates = phases.filter_map(move |phase| {
+        let status = status(&app, &service, phase);
+        let is_new = last_sent.replace(status) != Some(status);
+        let update = is_new.then(|| frame(&HealthCheckResponse { status: status.into() }, None));
+        ready(update.and_then(Result::ok).map(Into::into))
     });
     Ok(reply_stream(updates, None, || Some(Failure::draining())))
 }

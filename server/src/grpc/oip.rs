@@ -66,7 +66,9 @@ fn model_metadata(app: &App, request: ModelMetadataRequest) -> Result<ModelMetad
 }
 
 fn model_config(app: &App, request: ModelConfigRequest) -> Result<ModelConfigResponse, Failure> {
-    Ok(ModelConfigResponse { config: Some(describe::config(&*app.model(&request.name, &request.version)?)) })
+    Ok(ModelConfigResponse {
+        config: Some(describe::config(app, &*app.model(&request.name, &request.version)?)),
+    })
 }
 
 fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelStatisticsResponse, Failure> {

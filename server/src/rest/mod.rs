@@ -32,7 +32,7 @@ use crate::{app::App, failure::Failure, status};
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub struct Route {
-    path: String,
+    pub path: String,
     handler: MethodRouter<Arc<App>>,
     /// `None` for a route that exists only to explain why it does not work, or to accept another spelling.
     operation: Option<Operation>,

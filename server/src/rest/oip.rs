@@ -122,7 +122,7 @@ async fn model_ready(State(app): Shared, target: Target) -> Result<Response, Fai
 }
 
 async fn config(State(app): Shared, target: Target) -> Result<Json, Failure> {
-    Ok(json_of(&describe::config(&*target.find(&app)?)))
+    Ok(json_of(&describe::config(&app, &*target.find(&app)?)))
 }
 
 async fn statistics(State(app): Shared, target: Target) -> Result<Json, Failure> {

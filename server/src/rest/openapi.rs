@@ -1,9 +1,10 @@
-//! `/openapi.json`, made from the table of routes and `schemas.json`.
+//! `/openapi.json`, made from the table of routes, the protobuf messages and `schemas.json`.
 
 use std::sync::Arc;
 
 use axum::{extract::State, routing::get};
 use http::Method;
+use jitney_protocol::pb::{Int64, inference::*, json_schema, tensorflow::serving::GetModelStatusResponse};
 use serde_json::{Value, json};
 
 use super::{Dialect, Json, Route};
@@ -23,7 +24,7 @@ const ERRORS: [(Cause, &str); 8] = [
     (Cause::Expired, "The request's own timeout, or the server's, ran out."),
 ];
 
-/// What the document says of one route. Bodies are named by their keys in `schemas.json`.
+/// What the document says of one route. Bodies are named by their keys in [`schemas`].
 #[derive(Debug, Clone, Copy)]
 pub struct Operation {
     summary: &'static str,
@@ -84,9 +85,20 @@ pub fn routes() -> Vec<Route> {
     vec![Route::new("/openapi.json", get(document), Operation::get("This document", "OpenApi"))]
 }
 
+/// A body that is a protobuf message takes its schema from the message, so the two cannot drift apart.
+fn schemas() -> Value {
+    let mut schemas: Value = serde_json::from_str(include_str!("schemas.json")).expect("the file is JSON");
+    schemas["ServerMetadata"] = json_schema::<ServerMetadataResponse>(Int64::Number);
+    schemas["ModelMetadata"] = json_schema::<ModelMetadataResponse>(Int64::Number);
+    schemas["ModelConfig"] = json_schema::<ModelConfig>(Int64::Number);
+    schemas["Statistics"] = json_schema::<ModelStatisticsResponse>(Int64::Number);
+    schemas["Index"] = json_schema::<RepositoryIndexResponse>(Int64::Number)["properties"]["models"].take();
+    schemas["ModelStatus"] = json_schema::<GetModelStatusResponse>(Int64::String);
+    schemas
+}
+
 async fn document(State(app): State<Arc<App>>) -> Json {
     let models: Vec<_> = app.registry().models.keys().cloned().collect();
-    let schemas: Value = serde_json::from_str(include_str!("schemas.json")).expect("the file is JSON");
     let mut document = json!({
         "openapi": "3.1.0",
         "info": {
@@ -95,7 +107,7 @@ async fn document(State(app): State<Arc<App>>) -> Json {
             "description": "The Open Inference Protocol under /v2, TF Serving's API under /v1/models, and APIs for text. \
                             Floats that are not finite are the bare words NaN, Infinity and -Infinity.",
         },
-        "components": { "schemas": schemas },
+        "components": { "schemas": schemas() },
     });
     for Route { path, operation, .. } in super::api() {
         let Some(operation) = operation else { continue };

@@ -1,6 +1,9 @@
 //! What the status page shows. Only the page reads it, so its form may change.
 
-use jitney_models::{Model, State, Status};
+use std::path::Path;
+
+use jitney_config::Source;
+use jitney_models::{Model, Problem, State, Status};
 use jitney_protocol::headers::path_segment;
 use serde_json::{Value, json};
 
@@ -26,7 +29,8 @@ pub fn of(app: &App) -> Value {
             State::Failed => "failed",
             State::Unloaded => "unloaded",
         });
-        (entry["name"], entry["version"], entry["problem"]) = (json!(name), json!(version), json!(problem));
+        (entry["name"], entry["version"], entry["problem"]) =
+            (json!(name), json!(version), json!(problem.as_ref().map(Problem::for_callers)));
         entry
     };
     json!({
@@ -48,13 +52,20 @@ pub fn of(app: &App) -> Value {
 fn serving(app: &App, served: &Served) -> Value {
     let model = &served.model;
     let setting = |InForce { name, value, origin }| {
-        let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        json!({ "name": name, "value": value, "origin": origin })
+        let value = match (value.as_str(), name) {
+            (Some(path), "sample_inputs") => file_name(Path::new(path)),
+            (Some(text), _) => text.into(),
+            (None, _) => value.to_string(),
+        };
+        json!({ "name": name, "value": value, "origin": origin.for_callers() })
     };
     let (latency_counts, latency_count) = served.metrics.latencies();
     let (runs, run_rows) = app.metrics.runs(&model.config().model_names[0], &served.version);
     let mut entry = describe::signature(model);
-    entry["source"] = model.config().source.to_string().into();
+    entry["source"] = match &model.config().source {
+        Source::File(path) => file_name(path).into(),
+        other => other.to_string().into(),
+    };
     entry["batching"] = model.batching().into();
     entry["merges"] = model.verdict().merges().into();
     entry["text"] = model.text().ok().map(|text| text.summary()).into();
@@ -69,6 +80,11 @@ fn serving(app: &App, served: &Served) -> Value {
         "queued_rows": model.queue().backlog().rows,
     });
     entry
+}
+
+/// The server's folders are not for callers to see.
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// Paths are relative, so that the page works behind a prefix.

@@ -116,3 +116,41 @@ async fn json_logs_carry_request_ids_and_hold_back_repeats() {
     assert_eq!(errors[..2], ["a\"b", &made_up]);
     assert!(errors.len() < 50, "{}", errors.len());
 }
+
+#[tokio::test]
+async fn the_servers_paths_reach_the_log_and_no_caller() {
+    let folder = Folder::empty();
+    let weighted =
+        onnx::compile("input x FP32[N,1]\n external w 2048 w.bin\n y = Mul(x, w)\n output y FP32[N,2048]");
+    let files: [(&str, &[u8]); 10] = [
+        ("good/1/model.onnx", &times(1)),
+        ("good/config.pbtxt", b"max_batch_size: 2"),
+        ("corrupt/1/model.onnx", b"corrupt"),
+        ("typo/config.pbtxt", b"max_batch: 2"),
+        ("empty/config.pbtxt", b""),
+        ("labels/config.pbtxt", b"output { name: 'y' label_filename: 'absent.txt' }"),
+        ("short/1/model.onnx", &weighted),
+        ("short/1/w.bin", b"short"),
+        ("samples/1/model.onnx", &onnx::compile(ARITHMETIC)),
+        ("samples.json", br#"{"instances": [[1]]}"#),
+    ];
+    files.iter().for_each(|(name, bytes)| drop(folder.write(&format!("private/{name}"), bytes)));
+    let root = folder.path("private").display().to_string();
+    let flags = format!("--model-control --sample-inputs {root}/samples.json");
+    let server = folder.start(&format!("TMPDIR={root} serve {root} {flags}")).await;
+
+    let mut replies = vec![server.get("/status.json").await, server.post("/v2/repository/index", "").await];
+    for model in ["corrupt", "typo", "empty", "labels", "short", "samples"] {
+        replies.push(server.infer(model, "x FP32 [[1]]").await);
+        replies.push(server.get(&format!("/v1/models/{model}")).await);
+        replies.push(server.post(&format!("/v2/repository/models/{model}/load"), "").await);
+        assert_contains(&server.log(), &format!("{root}/{model}"));
+    }
+    assert_contains(&replies[1].text(), "config.pbtxt, line 1: field 'max_batch'");
+    assert_contains(&replies[1].text(), "truncated or corrupt");
+    server.folder.remove("private");
+    replies.push(server.post("/v2/repository/models/good/load", "").await);
+    for reply in replies {
+        assert!(!reply.text().contains("private"), "{}", reply.text());
+    }
+}

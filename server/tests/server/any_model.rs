@@ -170,10 +170,10 @@ async fn a_request_that_runs_alone_is_too_large_only_for_a_batch_size_that_was_s
     let total = audio.replace("16000", "N");
     let ones = format!("x FP32 {:?}", [1; 16000]);
     let server = Server::start(&[("total", &total)], "").await;
-    server.check_together("total", &[(&ones, "FP32 16000", 16000)]).await;
+    server.check_together("total", &[(&ones, "FP32 [16000]", 16000)]).await;
 
     let server = Server::start(&[("audio", audio), ("total", &total)], "--max-batch-size 1").await;
-    server.check_together("audio", &[(&ones, "FP32 16000", 1), (&ones, "FP32 16000", 1)]).await;
+    server.check_together("audio", &[(&ones, "FP32 [16000]", 1), (&ones, "FP32 [16000]", 1)]).await;
     server.infer("total", "x FP32 [1, 2]").await.assert_error(413, "raise `max_batch_size`");
 }
 

@@ -226,3 +226,46 @@ async fn one_stream_fills_a_batch_and_its_bad_requests_fail_alone() {
     ];
     assert_eq!(summaries.collect::<Vec<_>>().await, expected);
 }
+
+#[tokio::test]
+async fn a_health_watch_follows_each_change_of_a_model() {
+    let folder = Folder::with_versions(&[("m", &[1]), ("other", &[1])]);
+    let server = folder.start(&format!("serve repo --model-control {QUICK}")).await;
+    let request = stream::iter([HealthCheckRequest { service: "m".into() }]);
+    let mut watch = server.stream::<_, HealthCheckResponse>("grpc.health.v1.Health/Watch", request).await;
+    let mut next = async || {
+        let update = tokio::time::timeout(std::time::Duration::from_secs(30), watch.message()).await;
+        update.expect("the change should be sent").unwrap().unwrap().status()
+    };
+    assert_eq!(next().await, ServingStatus::Serving);
+    server.post("/v2/repository/models/other/unload", "").await;
+    for (call, expected) in [("unload", ServingStatus::NotServing), ("load", ServingStatus::Serving)] {
+        server.post(&format!("/v2/repository/models/m/{call}"), "").await;
+        assert_eq!(next().await, expected);
+    }
+    server.folder.remove("repo/m");
+    // It is not serving while its last requests finish, and then unknown.
+    while next().await != ServingStatus::ServiceUnknown {}
+}
+
+#[tokio::test]
+async fn every_reply_says_which_encodings_are_accepted() {
+    let server = Folder::empty().start("JITNEY_API_KEY=k serve --demo").await;
+    let cases = [
+        ("inference.GRPCInferenceService/ServerMetadata", "k", "identity"),
+        ("inference.GRPCInferenceService/ServerMetadata", "k", "snappy"),
+        ("inference.GRPCInferenceService/ServerMetadata", "wrong", "identity"),
+        ("inference.GRPCInferenceService/ModelInfer", "k", "identity"),
+        ("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "k", "identity"),
+        ("no.Such/Method", "k", "identity"),
+    ];
+    for (method, key, encoding) in cases {
+        let headers = [("content-type", "application/grpc"), ("x-api-key", key), ("grpc-encoding", encoding)];
+        let reply = server.send(http::Method::POST, &format!("/{method}"), &headers, vec![0; 5]).await;
+        assert_eq!(
+            reply.header("grpc-accept-encoding"),
+            "identity,gzip,deflate",
+            "{method} {key} {encoding}"
+        );
+    }
+}

@@ -23,3 +23,4 @@ mod support;
 mod text;
 mod tf_serving;
 mod triton;
+mod triton_config;

@@ -89,7 +89,7 @@ async fn tf_servings_flags_and_three_files_work_as_they_are() {
     folder.write("batching.config", "max_batch_size { value: 8 }\r\nnum_batch_threads { value: 3 }\r\nallowed_batch_sizes: 4\r\nallowed_batch_sizes: 8");
     folder.write("monitoring.config", "prometheus_config { enable: true }");
     let flags = "--enable_batching --model_config_file=models.config --batching_parameters_file=batching.config --monitoring_config_file=monitoring.config";
-    let server = folder.start(&format!("serve --rest_api_port=0 {flags}")).await;
+    let server = folder.start(&format!("serve {flags}")).await;
     assert_eq!(server.index().await, "a/2 READY, a/1 READY, saved/1 UNAVAILABLE");
     assert_contains(&server.banner, "only a SavedModel; convert it");
     assert_eq!((server.factor("a").await, server.factor("a/labels/stable").await), (Ok(2), Ok(1)));
@@ -104,4 +104,26 @@ async fn tf_servings_flags_and_three_files_work_as_they_are() {
     let server =
         Folder::with_versions(&[("a", &[5])]).start("serve --model_name=b --model_base_path=repo/a").await;
     assert_eq!(server.factor("b").await, Ok(5));
+}
+
+#[tokio::test]
+async fn an_empty_model_list_serves_nothing_but_a_blank_file_unloads_nothing() {
+    let folder = Folder::with_versions(&[("a", &[1])]);
+    folder.write("models.config", "model_config_list {}");
+    let server = folder.start("serve --model_config_file=models.config").await;
+    assert_eq!(
+        (server.index().await.as_str(), server.get("/v2/health/ready").await.status.as_u16()),
+        ("", 200)
+    );
+    let reread = async |text: &str| {
+        server.folder.write("models.config", text);
+        server.signal("HUP").await;
+    };
+    reread("model_config_list { config { name: 'a' base_path: 'repo/a' } }").await;
+    server.wait_for_index("a/1 READY").await;
+    reread("").await;
+    server.wait_for_log("nothing was changed: models.config: it has no `model_config_list`").await;
+    assert_eq!(server.factor("a").await, Ok(1));
+    reread("model_config_list {}").await;
+    server.wait_for_index("").await;
 }

@@ -110,7 +110,7 @@ async fn a_hundred_swaps_under_load_fail_no_request_and_never_mix_versions() {
 }
 
 #[tokio::test]
-async fn changes_in_place_change_no_answer_but_a_swapped_symlink_does() {
+async fn overwritten_weights_and_a_swapped_symlink_deploy_but_broken_or_deleted_files_do_not() {
     let scaled =
         onnx::compile("input x FP32[N,1]\n external w 2048 w.bin\n y = Mul(x, w)\n output y FP32[N,2048]");
     let (folder, weights) = (Folder::empty(), |factor: f32| factor.to_le_bytes().repeat(2048));
@@ -123,13 +123,15 @@ async fn changes_in_place_change_no_answer_but_a_swapped_symlink_does() {
     let factor = async || server.infer("m", "x FP32 [[1]]").await.output().values::<f32>().unwrap()[2047];
 
     server.folder.write("old/m/1/w.bin", weights(3.0));
-    server.wait_for_log("was changed in place").await;
-    assert_eq!(factor().await, 2.0);
+    eventually(3.0, factor).await;
     server.folder.write("old/m/1/w.bin", "");
-    assert_eq!(factor().await, 2.0);
+    server.wait_for_log("its external weights cannot be read").await;
+    assert_eq!(factor().await, 3.0);
+    fs::remove_file(server.folder.path("old/m/1/w.bin")).unwrap();
+    server.wait_for_log("is gone, and the model still serves").await;
     server.folder.remove("old/m/1");
     server.wait_for_log("no version in it").await;
-    assert_eq!(factor().await, 2.0);
+    assert_eq!(factor().await, 3.0);
 
     symlink("new", server.folder.path("next")).unwrap();
     fs::rename(server.folder.path("next"), server.folder.path("repo")).unwrap();
@@ -263,4 +265,35 @@ async fn a_broken_config_shows_in_the_metrics_until_it_is_mended() {
     server.folder.write("repo/m/config.pbtxt", "");
     server.wait_for_index("m/1 READY").await;
     assert!(!server.get("/metrics").await.text().contains(r#"model="m",version="""#));
+}
+
+#[tokio::test]
+async fn a_file_that_is_copied_over_a_serving_one_deploys_once_it_loads() {
+    let folder = Folder::with_versions(&[("m", &[2])]).with_text_model("text", text::ENCODER, &[]);
+    folder.write("lone.onnx", times(2));
+    folder.write("repo/m/config.pbtxt", "output { name: 'y' label_filename: 'labels.txt' }");
+    folder.write("repo/m/labels.txt", "old");
+    let server = folder.start(&format!("serve repo lone.onnx text/model.onnx --pooling mean {QUICK}")).await;
+    for (model, path) in [("lone", "lone.onnx"), ("m", "repo/m/2/model.onnx")] {
+        server.folder.write(path, &times(5)[..30]);
+        server.wait_for_log(&format!("{path}: it is not an ONNX model")).await;
+        assert_eq!(server.factor(model).await, Ok(2));
+        server.folder.write(path, times(5));
+        eventually(Ok(5), async || server.factor(model).await).await;
+    }
+
+    server.folder.write("repo/m/labels.txt", "new");
+    let labels = async || server.get("/v2/models/m").await.json()["properties"]["classes.y"].take();
+    eventually(r#"["new"]"#.into(), labels).await;
+
+    let tokenizer = server.folder.path("text/tokenizer.json");
+    let mut swapped: serde_json::Value = serde_json::from_slice(&fs::read(&tokenizer).unwrap()).unwrap();
+    let vocabulary = &mut swapped["model"]["vocab"];
+    (vocabulary["a"], vocabulary["b"]) = (vocabulary["b"].clone(), vocabulary["a"].clone());
+    fs::write(&tokenizer, swapped.to_string()).unwrap();
+    let embedded = async || server.embedded(serde_json::json!({ "input": "a" })).await.remove(0);
+    eventually("<>b".to_owned(), embedded).await;
+    fs::remove_file(tokenizer).unwrap();
+    server.wait_for_log("is gone, and the model still serves").await;
+    assert_eq!(embedded().await, "<>b");
 }

@@ -245,3 +245,25 @@ async fn every_operation_in_the_openapi_document_works() {
         }
     }
 }
+
+#[tokio::test]
+async fn null_is_nan_among_floats_and_refused_among_other_types() {
+    let server = Server::start(&identities(), "").await;
+    for (datatype, _) in identities() {
+        let is_float = datatype.contains("FP") || datatype == "BF16";
+        let input = format!(r#"{{"name":"x","datatype":"{datatype}","shape":[1,2],"data":[null,null]}}"#);
+        let bodies = [
+            (format!("/v2/models/{datatype}/infer"), format!(r#"{{"inputs":[{input}]}}"#)),
+            (format!("/v1/models/{datatype}:predict"), r#"{"instances":[[null,null]]}"#.into()),
+            (format!("/v1/models/{datatype}:predict"), r#"{"inputs":{"x":[[null,null]]}}"#.into()),
+        ];
+        for (path, body) in bodies {
+            match server.post(&path, body).await {
+                reply if is_float => assert_contains(&reply.text(), "[NaN,NaN]"),
+                reply => reply.assert_error(400, "but found `null`"),
+            }
+        }
+    }
+    let mixed = server.post("/v1/models/FP32:predict", r#"{"instances":[[1.5,2.5,null,3.5, null]]}"#).await;
+    assert_eq!(mixed.text(), r#"{"predictions":[[1.5,2.5,NaN,3.5,NaN]]}"#);
+}

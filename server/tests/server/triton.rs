@@ -123,7 +123,7 @@ async fn configuration_statistics_and_the_index_are_in_tritons_form() {
             .await;
     let config = server.get("/v2/models/m/config").await.json();
     assert_eq!((&config["max_batch_size"], &config["input"][0]["dims"]), (&json!(8), &json!([-1])));
-    assert_eq!(config["dynamic_batching"], json!({ "max_queue_delay_microseconds": 7 }));
+    assert_eq!(config["dynamic_batching"]["max_queue_delay_microseconds"], 7);
     let config = server.get("/v2/models/fixed/config").await.json();
     assert_eq!((&config["max_batch_size"], &config["input"][0]["dims"]), (&json!(0), &json!([1, 2])));
     assert_eq!(config.get("dynamic_batching"), None);

@@ -1,0 +1,37 @@
+//! The parameters of a request that REST and gRPC have in common.
+
+use std::num::NonZeroUsize;
+
+use crate::{
+    error::{Error, Result, invalid},
+    message::InferRequest,
+};
+
+pub(super) const SHARED_MEMORY: &str = "shared_memory_region";
+pub(super) const TIMEOUT: &str = "timeout";
+pub(super) const PRIORITY: &str = "priority";
+/// A request that sets any of these expects the server to keep state. Some clients always send them as 0 or false.
+pub(super) const SEQUENCE: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end"];
+
+pub(super) fn no_sequences(parameter: &str) -> Error {
+    invalid(format_args!(
+        "`{parameter}` is not supported, since Jitney keeps no state between requests; send the state as an input"
+    ))
+}
+
+pub(super) fn no_shared_memory() -> Error {
+    invalid("shared memory is not supported; send the data in the request")
+}
+
+/// The numeric parameters that are not at their default.
+pub(super) fn numeric_parameters(request: &InferRequest) -> impl Iterator<Item = (&'static str, u64)> {
+    [(TIMEOUT, request.timeout_micros), (PRIORITY, request.priority)]
+        .into_iter()
+        .filter(|(_, number)| *number > 0)
+}
+
+/// Triton's clients send a `classification` of 0 to mean none.
+pub(super) fn class_count(count: i64) -> Result<Option<NonZeroUsize>> {
+    let negative = |_| invalid(format_args!("`classification` must not be negative, but got {count}"));
+    usize::try_from(count).map(NonZeroUsize::new).map_err(negative)
+}
