@@ -8,7 +8,6 @@
 //! - Every error says where the setting came from.
 
 mod args;
-mod device;
 mod error;
 mod file;
 mod foreign;
@@ -26,8 +25,8 @@ mod value;
 use std::{collections::BTreeMap, path::PathBuf};
 
 pub use args::ServeArgs;
-pub use device::Device;
 pub use error::{ConfigError, Origin};
+pub use jitney_engine::Device;
 use jitney_protocol::pb::inference::ModelConfig;
 use jitney_tensor::DataType;
 pub use server::{Access, Apis, Key, Limits, ServerConfig, Tls};

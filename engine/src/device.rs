@@ -16,7 +16,7 @@ impl Device {
     }
 
     /// Reads `cpu`, or GPUs that are all different, such as `cuda:0,cuda:1`. `text` is in lower case.
-    pub(crate) fn parse_list(text: &str) -> Option<Vec<Self>> {
+    pub fn parse_list(text: &str) -> Option<Vec<Self>> {
         let mut devices = Vec::new();
         for word in text.split([',', ' ', '[', ']', '"', '\'']).filter(|word| !word.is_empty()) {
             let device = match word {

@@ -1,14 +1,12 @@
 //! What Jitney reads and edits in an ONNX file by itself.
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../models/src/graph/mod.rs"]
-mod graph;
+use jitney_engine::Analysis;
+use jitney_onnx::{Graph, analysis::RowFlow, passes};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let graph = graph::Graph::new(data.to_vec().into());
-    let _ = (graph.external_files(), graph.words(), graph.classes(), graph.without_zipmaps());
-    let _ = graph.with_free_batch_axis(&["x", "pixels"], 1);
-    let _ =
-        graph::Flow::trace(&graph, ["x", "pixels"].map(|name| (name.to_owned(), data.len() % 2)).into_iter());
+    let graph = Graph::new(data.to_vec().into());
+    let _ = (graph.external_files(), graph.vocabulary(), passes::remove_zipmaps(&graph));
+    let _ = passes::free_batch_axis(&graph, &["x", "pixels"], 1);
+    let _ = Analysis::from(RowFlow::trace(&graph, &["x", "pixels"].map(|name| (name, data.len() % 2))));
 });

@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 use jitney_config::{ConfigError, Declared, DeclaredTensor};
 use jitney_tensor::{DataType, Signature, SignatureError, Tensor, TensorError, TensorSpec, element_count};
 
-use crate::function::Function;
+use crate::binding::Binding;
 
 /// A model as its callers see it.
 pub(crate) struct Outside {
@@ -24,13 +24,13 @@ struct Reshape {
 }
 
 impl Outside {
-    pub fn new(function: &Function, declared: &Declared) -> Result<Self, ConfigError> {
+    pub fn new(binding: &Binding, declared: &Declared) -> Result<Self, ConfigError> {
         let max_batch_size = declared.file.as_ref().and_then(|file| file.max_batch_size);
-        let mut accepted = function.full_signature().clone();
+        let mut accepted = binding.full_signature().clone();
         let mut inputs = Vec::new();
         // With `max_batch_size: 0`, callers must not see that a fixed batch size was freed.
-        if max_batch_size == Some(0) && function.exported.inputs != accepted.inputs {
-            accepted = function.exported.clone();
+        if max_batch_size == Some(0) && binding.exported.inputs != accepted.inputs {
+            accepted = binding.exported.clone();
             let unchanged = |(at, spec): (_, &TensorSpec)| Reshape {
                 at,
                 public: spec.wire_shape(),
@@ -48,7 +48,7 @@ impl Outside {
         outputs.retain(|output| output.public != output.inner);
 
         let mut required = accepted.clone();
-        required.inputs.truncate(function.signature().inputs.len());
+        required.inputs.truncate(binding.signature().inputs.len());
         Ok(Self { required, accepted, inputs, outputs })
     }
 

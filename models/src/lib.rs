@@ -1,31 +1,22 @@
-//! Finds ONNX Runtime, loads and probes models, and connects each to its queue.
+//! Loads and probes models, connects each to its queue, and keeps the wanted versions loaded.
 //!
-//! This crate is internal to Jitney. It knows nothing of routes or sockets.
+//! This crate is internal to Jitney. It knows nothing of routes or sockets. Each folder uses only those before it:
+//! `artifact`, `binding`, `probe`, `tasks`, `servable`, `load` and `catalog`.
 
 mod artifact;
+mod binding;
 mod catalog;
 mod declared;
-mod error;
-mod examine;
-mod function;
-mod given_inputs;
-mod graph;
-mod layout;
 mod load;
-mod model;
 mod model_file;
-mod placement;
 mod probe;
-pub mod runtime;
-mod session;
+mod servable;
 mod text;
-mod verdict;
-mod worker;
 
 pub use catalog::{Catalog, Observers, Occasion, Problem, State, Status};
-pub use error::{Fault, LoadError, RunError};
-pub use model::Model;
-pub use placement::{Placement, usable_cores};
+pub use jitney_engine::{Fault, FaultKind};
+pub use jitney_onnx::library as runtime;
+pub use load::LoadError;
+pub use probe::{Decision, Verdict};
+pub use servable::{Model, Placement, gpu_fault, usable_cores};
 pub use text::{Chooser, Chosen, Part, Skill, TextJob, TextModel, TextOptions};
-pub use verdict::{Decision, Verdict};
-pub use worker::gpu_fault;

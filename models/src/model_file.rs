@@ -1,15 +1,15 @@
-//! A model as it was when it was read, which nothing on disk can change afterwards.
+//! A model's file, and where the files that go with it are.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
 use jitney_config::{Source, stays_inside};
-use tempfile::TempDir;
+use jitney_onnx::Graph;
 
-use crate::{artifact::hub::Hub, graph::Graph};
+use crate::artifact::hub::Hub;
 
 const DEMO_MODEL: &[u8] = include_bytes!("../demo/digits.onnx");
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -19,7 +19,6 @@ pub(crate) struct ModelFile {
     /// Where its external weights are.
     pub folder: PathBuf,
     home: Home,
-    _private_copy: Option<TempDir>,
 }
 
 /// Where the files that go with a model are.
@@ -46,37 +45,11 @@ impl ModelFile {
                     graph: Graph::new(DEMO_MODEL.into()),
                     folder: PathBuf::new(),
                     home: Home::None,
-                    _private_copy: None,
                 });
             }
         };
-        let graph = Graph::new(read_bytes(&path)?);
-        let (weights, folder) = (graph.external_files(), path.parent().unwrap_or(&path).to_owned());
-        if let Some(name) = weights.iter().find(|name| !stays_inside(name)) {
-            return Err(format!("its external weights file {name:?} is outside its folder; export it again"));
-        } else if let Some(name) = weights.iter().find(|name| !folder.join(name).exists()) {
-            return Err(format!("its external weights file {name:?} is missing; put it beside the model"));
-        } else if weights.is_empty() {
-            return Ok(Self { graph, folder, home, _private_copy: None });
-        }
-
-        // ONNX Runtime maps weights files, so overwriting one would change answers, and shortening it would kill
-        // the process. The mappings outlive the copy's names.
-        let copy = || {
-            let private = tempfile::Builder::new().prefix("jitney-weights-").tempdir()?;
-            for name in &weights {
-                let to = private.path().join(name);
-                fs::create_dir_all(to.parent().unwrap_or(&to))?;
-                fs::copy(folder.join(name), to)?;
-            }
-            io::Result::Ok(private)
-        };
-        let private = copy().map_err(|error| {
-            format!(
-                "its external weights cannot be copied: {error}; point TMPDIR at a folder with room for them"
-            )
-        })?;
-        Ok(Self { graph, folder: private.path().into(), home, _private_copy: Some(private) })
+        let folder = path.parent().unwrap_or(&path).to_owned();
+        Ok(Self { graph: Graph::new(read_bytes(&path)?), folder, home })
     }
 
     /// Reads a file that goes with the model, such as its tokenizer.
@@ -98,16 +71,6 @@ impl ModelFile {
             bytes.drain(..BYTE_ORDER_MARK.len());
         }
         Ok(Some(bytes))
-    }
-
-    /// With its external weights.
-    pub fn size(&self) -> u64 {
-        let weights = self
-            .graph
-            .external_files()
-            .into_iter()
-            .filter_map(|name| fs::metadata(self.folder.join(name)).ok());
-        self.graph.bytes().len() as u64 + weights.map(|file| file.len()).sum::<u64>()
     }
 }
 

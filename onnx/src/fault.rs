@@ -1,45 +1,11 @@
-use jitney_batcher::SetupError;
-use jitney_config::{ConfigError, QueueConfig};
-use jitney_tensor::TensorError;
+//! Turns ONNX Runtime's errors into [`Fault`]s.
 
-/// Why a model cannot serve. Each message ends with what to do.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("cannot load model `{name}` from {from}: {problem}")]
-    Model { name: String, from: String, problem: String },
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Batcher(#[from] SetupError),
-}
-
-impl LoadError {
-    pub(crate) fn model(config: &QueueConfig, problem: String) -> Self {
-        Self::Model { name: config.model_names[0].clone(), from: config.source.to_string(), problem }
-    }
-}
-
-/// Why ONNX Runtime failed a run.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
-pub struct RunError {
-    pub message: String,
-    pub fault: Fault,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    Data,
-    OutOfMemory,
-    /// CUDA fails every later call in this process.
-    GpuLost,
-    Other,
-}
+use jitney_engine::{Fault, FaultKind};
 
 /// The runtime's codes do not tell these apart, so its messages must. The first that matches counts.
-const SIGNS: [(Fault, &[&str]); 3] = [
+const SIGNS: [(FaultKind, &[&str]); 3] = [
     (
-        Fault::GpuLost,
+        FaultKind::GpuLost,
         &[
             "an illegal memory access",
             "an illegal instruction",
@@ -49,31 +15,52 @@ const SIGNS: [(Fault, &[&str]); 3] = [
             "uncorrectable ECC",
         ],
     ),
-    (Fault::OutOfMemory, &["bad_alloc", "Failed to allocate", "out of memory", "_ALLOC_FAILED"]),
-    (Fault::Other, &["CUDA failure", "CUDA error", "CUBLAS failure", "CUDNN failure", "CUDNN_FE failure"]),
+    (FaultKind::OutOfMemory, &["bad_alloc", "Failed to allocate", "out of memory", "_ALLOC_FAILED"]),
+    (
+        FaultKind::Other,
+        &["CUDA failure", "CUDA error", "CUBLAS failure", "CUDNN failure", "CUDNN_FE failure"],
+    ),
 ];
 
-impl From<ort::Error> for RunError {
-    fn from(error: ort::Error) -> Self {
-        use ort::ErrorCode::{GenericFailure, InvalidArgument, RuntimeException};
-        // Kernels report bad shapes and indices under all three.
-        let is_about_data = matches!(error.code(), InvalidArgument | GenericFailure | RuntimeException);
-        let fault =
-            fault_in(error.message()).unwrap_or(if is_about_data { Fault::Data } else { Fault::Other });
-        Self { message: without_source_paths(error.message()), fault }
-    }
+pub(crate) fn of_run(error: ort::Error) -> Fault {
+    use ort::ErrorCode::{GenericFailure, InvalidArgument, RuntimeException};
+    // Kernels report bad shapes and indices under all three.
+    let is_about_data = matches!(error.code(), InvalidArgument | GenericFailure | RuntimeException);
+    let kind =
+        kind_in(error.message()).unwrap_or(if is_about_data { FaultKind::Data } else { FaultKind::Other });
+    Fault { kind, message: without_source_paths(error.message()) }
 }
 
-impl From<TensorError> for RunError {
-    fn from(error: TensorError) -> Self {
-        Self { message: error.to_string(), fault: Fault::Other }
-    }
+/// The message is a sentence with a remedy. `version` is the runtime's.
+pub(crate) fn of_load(error: &ort::Error, version: &str) -> Fault {
+    let message = without_source_paths(error.message());
+    let kind = kind_in(&message);
+    let message = match error.code() {
+        ort::ErrorCode::InvalidProtobuf | ort::ErrorCode::NoModel => {
+            "it is not an ONNX model, or it is truncated or corrupt; copy or export it again".into()
+        }
+        _ if kind.is_some() => {
+            format!(
+                "the device cannot take it; check its free memory and its driver. ONNX Runtime says: {message}"
+            )
+        }
+        _ if message.to_lowercase().contains("external") => {
+            format!(
+                "its external weights cannot be read; copy the weights file again. ONNX Runtime says: {message}"
+            )
+        }
+        _ => format!(
+            "ONNX Runtime {version} cannot run it; export it again with operators and an opset that this \
+             version supports, or set ORT_DYLIB_PATH to a newer one. It says: {message}"
+        ),
+    };
+    Fault { kind: kind.unwrap_or(FaultKind::Other), message }
 }
 
-pub(crate) fn fault_in(message: &str) -> Option<Fault> {
+fn kind_in(message: &str) -> Option<FaultKind> {
     let is_cudas = ["CUDA failure", "CUDA error"].iter().any(|sign| message.contains(sign));
-    let mut known = SIGNS.iter().filter(|(fault, _)| is_cudas || *fault != Fault::GpuLost);
-    known.find(|(_, signs)| signs.iter().any(|sign| message.contains(sign))).map(|(fault, _)| *fault)
+    let mut known = SIGNS.iter().filter(|(kind, _)| is_cudas || *kind != FaultKind::GpuLost);
+    known.find(|(_, signs)| signs.iter().any(|sign| message.contains(sign))).map(|(kind, _)| *kind)
 }
 
 /// The runtime's messages quote its own C++ files and functions, which mean nothing to a caller.
@@ -100,15 +87,15 @@ mod tests {
     fn a_fault_of_the_machine_is_told_from_bad_data() {
         let cases = [
             ("indices element out of data bounds, idx=9", None),
-            ("Failed to allocate memory for requested buffer of size 9", Some(Fault::OutOfMemory)),
-            ("CUDA failure 2: out of memory ; GPU=0", Some(Fault::OutOfMemory)),
-            ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0", Some(Fault::OutOfMemory)),
-            ("CUDA failure 700: an illegal memory access was encountered", Some(Fault::GpuLost)),
-            ("CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED", Some(Fault::Other)),
+            ("Failed to allocate memory for requested buffer of size 9", Some(FaultKind::OutOfMemory)),
+            ("CUDA failure 2: out of memory ; GPU=0", Some(FaultKind::OutOfMemory)),
+            ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0", Some(FaultKind::OutOfMemory)),
+            ("CUDA failure 700: an illegal memory access was encountered", Some(FaultKind::GpuLost)),
+            ("CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED", Some(FaultKind::Other)),
             ("cannot cast 'device-side assert'", None),
         ];
         for (message, expected) in cases {
-            assert_eq!(fault_in(message), expected, "{message}");
+            assert_eq!(kind_in(message), expected, "{message}");
         }
     }
 

@@ -18,7 +18,7 @@ pub mod pb;
 pub mod recorded;
 pub mod text;
 pub mod tfs;
-pub mod wire;
+mod wire;
 
 pub use error::Error;
 pub use message::{InferRequest, InferResponse, Output, RequestedOutput};

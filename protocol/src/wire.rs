@@ -1,14 +1,13 @@
 //! Protobuf's fields, read without a schema and without decoding them.
 
-pub const VARINT: usize = 0;
+const VARINT: usize = 0;
 const FIXED_64: usize = 1;
-pub const DELIMITED: usize = 2;
+const DELIMITED: usize = 2;
 const FIXED_32: usize = 5;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Field<'a> {
     pub number: usize,
-    pub wire_type: usize,
     /// Without the key, or the length of a delimited field.
     pub payload: &'a [u8],
 }
@@ -23,13 +22,9 @@ pub fn take_field<'a>(message: &mut &'a [u8]) -> Option<Field<'a>> {
         FIXED_32 => 4,
         _ => return None,
     };
-    Some(Field { number: key >> 3, wire_type: key & 7, payload: message.split_off(..length)? })
+    Some(Field { number: key >> 3, payload: message.split_off(..length)? })
 }
 
 pub fn take_varint(bytes: &mut &[u8]) -> Option<usize> {
     prost::decode_length_delimiter(bytes).ok()
-}
-
-pub fn put_varint(out: &mut Vec<u8>, value: usize) {
-    prost::encode_length_delimiter(value, out).expect("a vector has room");
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jitney_batcher::Error as BatchError;
-use jitney_models::{Fault, Model, RunError};
+use jitney_models::{Fault, FaultKind, Model};
 use jitney_tensor::SignatureError;
 use tonic::Code;
 
@@ -79,7 +79,7 @@ impl Failure {
             BatchError::Expired { .. } => (Cause::Expired, format!("model `{name}`: {error}")),
             BatchError::Closed => return Self::draining(),
             BatchError::Function(error)
-                if error.downcast_ref::<RunError>().is_some_and(|error| error.fault == Fault::Data) =>
+                if error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Data) =>
             {
                 (Cause::Invalid, format!("model `{name}` failed on this input: {error}"))
             }

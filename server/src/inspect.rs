@@ -31,7 +31,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.survey()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let mut catalog = Catalog::new(Runtime::for_serving(&config)?);
+    let mut catalog = Catalog::new(Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?);
     catalog.reconcile(&config, Occasion::StartUp, &mut Unobserved);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));

@@ -48,7 +48,7 @@ impl Reloader {
     /// Returns once every model has been tried.
     pub fn start(args: ServeArgs, setup: Setup, app: Arc<App>) -> anyhow::Result<Self> {
         let config = setup.survey()?;
-        let runtime = Runtime::for_serving(&config)?;
+        let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
         tracing::info!("using {runtime}");
         app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
         let (catalog, publisher) = (Catalog::new(runtime), Publisher::new(app.clone()));

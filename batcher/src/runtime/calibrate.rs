@@ -77,8 +77,10 @@ impl Rehearsal<'_> {
 
     fn time(&self, function: &mut dyn BatchFunction, inputs: Vec<Tensor>) -> Option<Duration> {
         let inputs = [&inputs, self.example.captured.as_deref().unwrap_or(self.captured)].concat();
+        let is_alone = self.example.alone_as_rows.is_some();
+        let mut run = || if is_alone { function.run_alone(&inputs, false) } else { function.run(&inputs) };
         let (result, time) =
-            undisturbed(|| catching(|| function.run(&inputs).map_err(|error| Error::Function(error.into()))));
+            undisturbed(|| catching(|| run().map_err(|error| Error::Function(error.into()))));
         result.ok().map(|_| time)
     }
 

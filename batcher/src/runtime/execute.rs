@@ -140,8 +140,11 @@ impl Runner {
         let is_padded = batch.tasks.iter().any(|job| job.own_length() < batch.length);
         let inputs = self.gather(batch, is_padded).map_err(|error| failed(error.into()))?;
         let mut function = self.functions[worker].lock();
-        let outputs =
-            if batch.uses_idle_cores { function.run_on_idle_cores(&inputs) } else { function.run(&inputs) };
+        let outputs = match batch.reason {
+            Reason::Alone => function.run_alone(&inputs, batch.uses_idle_cores),
+            _ if batch.uses_idle_cores => function.run_on_idle_cores(&inputs),
+            _ => function.run(&inputs),
+        };
         let outputs = outputs.map_err(failed)?;
         if batch.reason != Reason::Alone {
             self.layout.check(&outputs, batch.rows + batch.padding, is_padded.then_some(batch.length))?;

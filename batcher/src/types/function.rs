@@ -19,6 +19,12 @@ pub trait BatchFunction: Send + 'static {
         self.run(inputs)
     }
 
+    /// Runs one request that is [alone](crate::Request::alone), whose tensors need not have the form of a batch's.
+    /// By default it runs as a batch does, and `on_idle_cores` says in which of the two ways.
+    fn run_alone(&mut self, inputs: &[Tensor], on_idle_cores: bool) -> Result<Vec<Tensor>, BoxError> {
+        if on_idle_cores { self.run_on_idle_cores(inputs) } else { self.run(inputs) }
+    }
+
     /// Asked for once. The pool calls it about every 50 ms while a batch runs whose callers have all gone, perhaps
     /// just before or after the run itself. So each run must start by clearing what it sets.
     fn interrupter(&self) -> Option<Interrupter> {

@@ -6,7 +6,7 @@ use jitney_config::{ConfigError, Constants, SampleInputs};
 use jitney_protocol::{Error, json::decode_tensor, recorded};
 use jitney_tensor::{DataType, Signature, Tensor, TensorSpec, numbers};
 
-use crate::function::Function;
+use super::Binding;
 
 /// `signature` has every input that the model takes.
 pub(crate) fn captured_inputs(
@@ -57,7 +57,7 @@ fn decode_each(
 
 /// Each sample's required inputs, in order. The first must run, since every verdict builds on it.
 pub(crate) fn sample_inputs(
-    function: &Function,
+    binding: &Binding,
     given: Option<&SampleInputs>,
 ) -> Result<Vec<Vec<Tensor>>, ConfigError> {
     let Some(SampleInputs { path, origin }) = given else { return Ok(Vec::new()) };
@@ -65,9 +65,9 @@ pub(crate) fn sample_inputs(
         origin.error(format_args!("`sample_inputs` {}{place}: {problem}", path.display()))
     };
     let text = fs::read_to_string(path).map_err(|error| mistake("", &error))?;
-    let (all, required) = (function.full_signature(), &function.signature().inputs);
+    let (all, required) = (binding.full_signature(), &binding.signature().inputs);
     let decode = |body: &str| -> Result<Vec<Tensor>, Error> {
-        Ok(function.bind(recorded::decode(body, &all.inputs, required, usize::MAX)?.inputs)?.0)
+        Ok(binding.bind(recorded::decode(body, &all.inputs, required, usize::MAX)?.inputs)?.0)
     };
     let samples = recorded::split(&text)
         .map(|(line, body)| decode(body).map_err(|error| mistake(&format!(", line {line}"), &error)));
@@ -75,7 +75,7 @@ pub(crate) fn sample_inputs(
     let first = samples
         .first()
         .ok_or_else(|| mistake("", &"it has no requests; write one JSON request body per line"))?;
-    function
+    binding
         .call(first)
         .map_err(|error| mistake("", &format_args!("the model fails on the first request: {error}")))?;
     Ok(samples)

@@ -14,9 +14,11 @@ pub(crate) struct Axes(pub Vec<Option<usize>>);
 pub(crate) struct Layout {
     pub inputs: Axes,
     pub outputs: Axes,
-    /// The rank that each input was probed with, since a file need not declare it.
-    pub input_ranks: Vec<usize>,
     pub lengths: Lengths,
+    /// The rank that each input was probed with, since a file need not declare it.
+    ranks: Vec<usize>,
+    /// The inputs that are caches, and were empty in the probe.
+    empty_caches: Vec<usize>,
 }
 
 /// The axes that hold a request's length, in tensors that are rows first.
@@ -28,6 +30,34 @@ pub(crate) struct Lengths {
     pub pad_values: Vec<Tensor>,
     /// The input that tells the model which positions are padding.
     pub mask: Option<usize>,
+}
+
+impl Layout {
+    /// `example` holds inputs like those that the probe ran. It is empty if the model refused them all.
+    pub fn new(
+        signature: &Signature,
+        example: &[Tensor],
+        inputs: Axes,
+        outputs: Axes,
+        lengths: Lengths,
+    ) -> Self {
+        let ranks = example.iter().map(|input| input.shape().len()).collect();
+        let is_empty_cache =
+            |&at: &usize| cache_axis(&signature.inputs[at]).is_some() && example[at].is_empty();
+        Self {
+            inputs,
+            outputs,
+            lengths,
+            ranks,
+            empty_caches: (0..example.len()).filter(is_empty_cache).collect(),
+        }
+    }
+
+    /// Whether what the probe found holds for these inputs.
+    pub fn was_probed_like(&self, inputs: &[Tensor]) -> bool {
+        inputs.iter().zip(&self.ranks).all(|(input, &rank)| input.shape().len() == rank)
+            && self.empty_caches.iter().all(|&at| inputs[at].is_empty())
+    }
 }
 
 impl Axes {
@@ -84,16 +114,12 @@ impl Lengths {
     /// where it has that name, or where it has just one such axis.
     pub fn of_inputs(signature: &Signature, axes: &Axes, pad_values: Vec<Tensor>) -> Self {
         let free_axes = |(spec, batch_axis): (&TensorSpec, &Option<usize>)| -> Vec<(usize, Dim)> {
-            let inner = spec
-                .dims()
-                .iter()
-                .enumerate()
-                .filter(|(axis, _)| batch_axis.is_some_and(|rows| rows != *axis));
-            (1..)
-                .zip(inner)
-                .filter(|(_, (_, dim))| matches!(dim, Dim::Free(_)))
-                .map(|(axis, (_, dim))| (axis, dim.clone()))
-                .collect()
+            let Some(rows) = *batch_axis else { return Vec::new() };
+            let inner = (0..spec.dims().len()).filter(|&axis| axis != rows);
+            let is_free = |axis| matches!(spec.dims()[axis], Dim::Free(_)) && Some(axis) != cache_axis(spec);
+            // Once the rows are first, the other axes count from 1.
+            let free = (1..).zip(inner).filter(|&(_, axis)| is_free(axis));
+            free.map(|(turned, axis)| (turned, spec.dims()[axis].clone())).collect()
         };
         let free: Vec<_> = signature.inputs.iter().zip(&axes.0).map(free_axes).collect();
         let mask = (0..free.len()).find(|&at| is_mask(&signature.inputs[at]) && !free[at].is_empty());
@@ -120,6 +146,13 @@ impl Lengths {
             row_size > 0 && mask.bytes().chunks(row_size).all(|row| !row.starts_with(masked))
         })
     }
+}
+
+/// For a decoder's cache, such as `past_key_values.0.key` of shape `[batch, heads, past, width]`, the axis that
+/// counts earlier tokens.
+pub(crate) fn cache_axis(spec: &TensorSpec) -> Option<usize> {
+    let has_the_shape = matches!(spec.dims(), [_, _, .., Dim::Free(_), _]);
+    (has_the_shape && spec.name.to_lowercase().contains("past")).then(|| spec.dims().len() - 2)
 }
 
 pub(crate) fn is_mask(spec: &TensorSpec) -> bool {

@@ -1,77 +1,90 @@
-//! A model as a batch function: from a caller's named tensors to a request, and from a batch to a run.
-//!
-//! A request takes one of two forms. One that may be merged holds the inputs that have rows, rows first, and
-//! captures the other required ones. One that runs alone holds its inputs as they came, and then a list of which
-//! they are. So the first has as many tensors as there are required inputs, and the second has more.
+//! Binds tensors to a session: turns a caller's named tensors into a batcher request, and a batch into a run.
 
-use std::{ffi::CString, sync::Arc};
+pub(crate) mod given_inputs;
+pub(crate) mod layout;
+
+use std::sync::Arc;
 
 use jitney_batcher::Request;
+use jitney_engine::{Cancel, Device, Fault, Session};
 use jitney_tensor::{Dim, Signature, SignatureError, Tensor, TensorSpec};
-use ort::session::RunOptions;
+use layout::Layout;
 
-use crate::{
-    RunError,
-    layout::Layout,
-    session::{Session, c_name},
-};
-
+/// A session, with its captured inputs and what the probe found about its rows.
 #[derive(Clone)]
-pub(crate) struct Function {
-    session: Arc<Session>,
+pub(crate) struct Binding {
+    session: Arc<dyn Session>,
     /// What callers must send.
     required: Signature,
     /// The required inputs, then the captured ones, then those that have defaults in the file.
     accepted: Signature,
     /// `accepted` as the file has it, before any batch axis was freed.
     pub exported: Signature,
-    names: Vec<CString>,
+    /// For each accepted input, its position among the session's.
+    positions: Vec<usize>,
     constants: Vec<Tensor>,
     /// `None` if every request runs alone.
     pub layout: Option<Layout>,
 }
 
-impl Function {
+/// How a request holds its tensors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// It holds the inputs that have rows, rows first, and captures the other required ones. Its outputs come
+    /// rows first too.
+    Merged,
+    /// It holds its inputs as they came, and captures a list of which inputs they are.
+    Alone,
+}
+
+impl Binding {
     /// `captured` are constants for some of the session's inputs.
-    pub fn new(session: Session, captured: &[(String, Tensor)]) -> Self {
-        let is_captured = |spec: &TensorSpec| captured.iter().any(|(name, _)| *name == spec.name);
-        let mut required = session.signature().clone();
-        required.inputs.retain(|spec| !is_captured(spec));
+    pub fn new(session: Arc<dyn Session>, captured: &[(String, Tensor)]) -> Self {
+        let signature = session.signature();
+        let all = [&signature.inputs, session.optional_inputs()].concat();
+        let is_free = |at: &usize| captured.iter().all(|(name, _)| *name != all[*at].name);
 
-        let all = || session.signature().inputs.iter().chain(session.optional_inputs());
-        let mut accepted = required.clone();
-        accepted
-            .inputs
-            .extend(captured.iter().filter_map(|(name, _)| all().find(|spec| spec.name == *name)).cloned());
-        accepted.inputs.extend(session.optional_inputs().iter().filter(|spec| !is_captured(spec)).cloned());
-        let names = accepted.inputs.iter().map(c_name).collect();
+        let mut positions: Vec<_> = (0..signature.inputs.len()).filter(is_free).collect();
+        let with_inputs = |positions: &[usize]| Signature {
+            inputs: positions.iter().map(|&at| all[at].clone()).collect(),
+            outputs: signature.outputs.clone(),
+        };
+        let required = with_inputs(&positions);
+        positions
+            .extend(captured.iter().filter_map(|(name, _)| all.iter().position(|spec| spec.name == *name)));
+        positions.extend((signature.inputs.len()..all.len()).filter(is_free));
+        let accepted = with_inputs(&positions);
         let constants = captured.iter().map(|(_, constant)| constant.clone()).collect();
-        Self {
-            session: Arc::new(session),
-            required,
-            exported: accepted.clone(),
-            accepted,
-            names,
-            constants,
-            layout: None,
-        }
+        Self { session, required, exported: accepted.clone(), accepted, positions, constants, layout: None }
     }
 
-    /// The same function, on another session of the same graph.
-    pub fn on(&self, session: Session) -> Self {
-        Self { session: Arc::new(session), ..self.clone() }
+    /// The same binding, on another session of the same program.
+    pub fn on(&self, session: Arc<dyn Session>) -> Self {
+        Self { session, ..self.clone() }
     }
 
+    /// The required inputs, and the outputs.
     pub fn signature(&self) -> &Signature {
         &self.required
     }
 
-    pub fn is_on_gpu(&self) -> bool {
-        self.session.is_on_gpu()
-    }
-
+    /// As [`signature`](Self::signature), and then the inputs that callers may leave out.
     pub fn full_signature(&self) -> &Signature {
         &self.accepted
+    }
+
+    /// The captured inputs, each with its name.
+    pub fn captured(&self) -> Vec<(String, Tensor)> {
+        let names = self.accepted.inputs[self.required.inputs.len()..].iter().map(|spec| spec.name.clone());
+        names.zip(self.constants.iter().cloned()).collect()
+    }
+
+    pub fn device(&self) -> Device {
+        self.session.device()
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.device() != Device::Cpu
     }
 
     pub fn set_outputs(&mut self, outputs: Vec<TensorSpec>) {
@@ -79,17 +92,26 @@ impl Function {
         self.accepted.outputs = outputs;
     }
 
-    /// Runs the required inputs, as the model declares them.
-    pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
-        self.call_with(inputs, None)
+    /// Runs the required inputs once, as the model declares them.
+    pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Fault> {
+        self.session.run(&self.place(inputs.iter().chain(&self.constants).enumerate()), &Cancel::default())
     }
 
-    pub fn call_with(
-        &self,
-        inputs: &[Tensor],
-        options: Option<&RunOptions>,
-    ) -> Result<Vec<Tensor>, RunError> {
-        self.session.run(self.names.iter().zip(inputs.iter().chain(&self.constants)), options)
+    /// `example` holds the required inputs.
+    pub fn release_memory(&self, example: &[Tensor]) -> Result<(), Fault> {
+        self.session.release_memory(&self.place(example.iter().chain(&self.constants).enumerate()))
+    }
+
+    /// Puts accepted inputs, each with its index, where the session expects them.
+    fn place<'a>(&self, inputs: impl Iterator<Item = (usize, &'a Tensor)>) -> Vec<Option<Tensor>> {
+        let mut placed = vec![None; self.positions.len()];
+        inputs.for_each(|(at, input)| placed[self.positions[at]] = Some(input.clone()));
+        placed
+    }
+
+    /// Gives the required inputs their names.
+    pub fn named(&self, inputs: &[Tensor]) -> Vec<(String, Tensor)> {
+        self.required.inputs.iter().map(|spec| spec.name.clone()).zip(inputs.iter().cloned()).collect()
     }
 
     /// Checks named tensors, and returns the required inputs and then the others, each in order.
@@ -105,34 +127,33 @@ impl Function {
         Ok((given.into_iter().zip(&self.required.inputs).map(present).collect::<Result<_, _>>()?, optional))
     }
 
-    /// The request, and whether it may be merged. If so, its outputs will be rows first.
-    pub fn request(&self, named: Vec<(String, Tensor)>) -> Result<(Request, bool), SignatureError> {
-        let (mut inputs, optional) = self.bind(named)?;
-        // The probe has seen neither a caller's own value for an optional input, nor another rank.
+    /// Checks named tensors, and makes a request that is merged only if it is like those that the probe tried.
+    pub fn request(&self, named: Vec<(String, Tensor)>) -> Result<(Request, Form), SignatureError> {
+        let (inputs, optional) = self.bind(named)?;
+        // The probe has not seen a caller's own value for an optional input.
         if let Some(layout) = &self.layout
             && optional.iter().all(Option::is_none)
-            && inputs.iter().zip(&layout.input_ranks).all(|(input, &rank)| input.shape().len() == rank)
+            && layout.was_probed_like(&inputs)
             && self.has_rows_to_merge(layout, &inputs)?
         {
-            return Ok((merged_request(layout, inputs), true));
+            return Ok((merged_request(layout, inputs), Form::Merged));
         }
+        Ok((self.lone_request(inputs, optional), Form::Alone))
+    }
+
+    fn lone_request(&self, mut inputs: Vec<Tensor>, optional: Vec<Option<Tensor>>) -> Request {
         let mut free =
             self.required.inputs.iter().zip(&inputs).filter(|(spec, _)| spec.has_free_first_axis());
         let rows = free.find_map(|(_, input)| input.rows()).unwrap_or(1);
-        let mut positions: Vec<_> = (0..inputs.len() as u64).collect();
+        let mut indices: Vec<_> = (0..inputs.len() as u64).collect();
         for (at, own) in optional.into_iter().enumerate() {
             if let Some(input) = own.or_else(|| self.constants.get(at).cloned()) {
-                positions.push((self.required.inputs.len() + at) as u64);
+                indices.push((self.required.inputs.len() + at) as u64);
                 inputs.push(input);
             }
         }
-        let positions = Tensor::new(&[positions.len()], positions).expect("the shape is their number");
-        Ok((Request::new(inputs).with_captured(vec![positions]).alone(rows), false))
-    }
-
-    /// Gives the required inputs their names.
-    pub fn named(&self, inputs: &[Tensor]) -> Vec<(String, Tensor)> {
-        self.required.inputs.iter().map(|spec| spec.name.clone()).zip(inputs.iter().cloned()).collect()
+        let indices = Tensor::new(&[indices.len()], indices).expect("the shape is their number");
+        Request::new(inputs).with_captured(vec![indices]).alone(rows)
     }
 
     fn has_rows_to_merge(&self, layout: &Layout, inputs: &[Tensor]) -> Result<bool, SignatureError> {
@@ -155,24 +176,25 @@ impl Function {
         }
     }
 
-    pub fn run_batch(&self, batch: &[Tensor], options: &RunOptions) -> Result<Vec<Tensor>, RunError> {
-        let Some(layout) = self.layout.as_ref().filter(|_| batch.len() == self.required.inputs.len()) else {
-            let (positions, inputs) = batch.split_last().expect("a request that runs alone lists its inputs");
-            return self.session.run(
-                positions.values::<u64>()?.iter().map(|&at| &self.names[at as usize]).zip(inputs),
-                Some(options),
-            );
-        };
-        let (batched, whole) = batch.split_at(layout.inputs.0.iter().flatten().count());
-        let (mut batched, mut whole) = (batched.iter(), whole.iter());
-        let in_order = layout
-            .inputs
-            .0
-            .iter()
-            .filter_map(|axis| if axis.is_some() { batched.next() } else { whole.next() });
-        let mut inputs: Vec<_> = in_order.cloned().collect();
-        layout.inputs.to_declared(&mut inputs)?;
-        let mut outputs = self.call_with(&inputs, Some(options))?;
+    /// Runs what the batcher has gathered from requests of this `form`.
+    pub fn run_batch(&self, batch: &[Tensor], form: Form, cancel: &Cancel) -> Result<Vec<Tensor>, Fault> {
+        if form == Form::Alone {
+            let (indices, inputs) = batch.split_last().expect("a request that runs alone lists its inputs");
+            let placed = self.place(indices.values::<u64>()?.iter().map(|&at| at as usize).zip(inputs));
+            return self.session.run(&placed, cancel);
+        }
+        let layout = self.layout.as_ref().expect("only a binding with a layout merges requests");
+        let axes = &layout.inputs.0;
+        let batched = (0..axes.len()).filter(|&at| axes[at].is_some());
+        let whole = (0..axes.len()).filter(|&at| axes[at].is_none());
+        let captured = (axes.len()..).zip(&self.constants);
+        let mut placed = self.place(batched.chain(whole).zip(batch).chain(captured));
+        for (&position, axis) in self.positions.iter().zip(axes) {
+            if let (Some(input), Some(axis @ 1..)) = (&mut placed[position], *axis) {
+                *input = input.front_to_axis(axis)?;
+            }
+        }
+        let mut outputs = self.session.run(&placed, cancel)?;
         layout.outputs.to_rows_first(&mut outputs)?;
         Ok(outputs)
     }

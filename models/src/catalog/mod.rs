@@ -25,7 +25,7 @@ use plan::{Basis, Situation, Step};
 pub use problem::Problem;
 pub use status::{State, Status};
 
-use crate::{LoadError, Model, Placement, load::Loader, model::Loaded, runtime::Runtime};
+use crate::{LoadError, Model, Placement, load::Loader, runtime::Runtime, servable::Loaded};
 
 /// Hears what the catalog does.
 pub trait Observers {
@@ -310,10 +310,17 @@ impl Catalog {
         }
         let (_, pool) = self.pools.iter().find(|(key, _)| *key == wish.pool).expect("it was added above");
         self.loads += 1;
-        let loader = Loader { runtime: &self.runtime, pool, placement, offline, serial: self.loads };
+        let loader = Loader {
+            config: &wish.queue,
+            runtime: &self.runtime,
+            pool,
+            placement,
+            offline,
+            serial: self.loads,
+        };
         let observer = observers.for_queue(pool, &wish.queue);
         // One odd file must not end all reloading.
-        catch_unwind(AssertUnwindSafe(|| loader.load(&wish.queue, observer)))
+        catch_unwind(AssertUnwindSafe(|| loader.load(observer)))
             .unwrap_or_else(|_| Err(LoadError::model(&wish.queue, "loading it panicked; see the log".into())))
     }
 }

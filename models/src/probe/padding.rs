@@ -2,37 +2,41 @@
 
 use jitney_tensor::{Tensor, TensorError};
 
-use super::{Doubt, Row, Subject, Survey, compare::Tolerance};
-use crate::layout::Lengths;
+use super::{
+    compare::Tolerance,
+    runner::{Baseline, Row, Runner},
+    verdict::Reason,
+};
+use crate::binding::layout::Lengths;
 
-/// Fills in `lengths.outputs` as far as it can, also when it then finds a doubt.
-pub(crate) fn probe_padding(
-    subject: &Subject<'_>,
-    survey: &Survey,
+/// Fills in `lengths.outputs` as far as it can, also when it then finds that padding changes an answer.
+pub(super) fn check_padding(
+    runner: &Runner<'_>,
+    baseline: &Baseline,
     lengths: &mut Lengths,
-) -> Result<(), Doubt> {
-    let (full_row, full_answer) = &survey.answers[0];
+) -> Result<(), Reason> {
+    let (full_row, full_answer) = &baseline.answers[0];
     let full = lengths
         .inputs
         .iter()
         .zip(full_row)
         .find_map(|(axes, input)| Some(input.shape()[*axes.first()?]))
         .unwrap_or(0);
-    let shorter = shorter_rows(subject, survey, lengths, full).map_err(|error| error.to_string())?;
+    let shorter = shorter_rows(runner, baseline, lengths, full).map_err(|error| error.to_string())?;
     let Some((length, _, answer)) = shorter.last() else {
         return Err("it accepted none of the probe's shorter inputs".into());
     };
 
-    let name = |at: usize| &subject.signature().outputs[at].name;
+    let name = |at: usize| &runner.signature().outputs[at].name;
     let follows_length = |(short, long): (&Tensor, &Tensor)| {
         let sizes = short.shape().iter().zip(long.shape()).enumerate().skip(1);
         sizes.filter(|(_, sizes)| *sizes == (length, &full)).map(|(axis, _)| axis).collect()
     };
-    let outputs = answer.iter().zip(full_answer).zip(&survey.output_axes.0);
+    let outputs = answer.iter().zip(full_answer).zip(&baseline.output_axes.0);
     lengths.outputs = outputs.map(|(pair, axis)| axis.map_or(Vec::new(), |_| follows_length(pair))).collect();
 
     let rounding = Tolerance::rounding(
-        subject.function.is_on_gpu(),
+        runner.binding.is_on_gpu(),
         shorter.iter().map(|(_, _, answer)| answer).chain([full_answer]),
     );
     for target in [full, 3 * full] {
@@ -40,10 +44,10 @@ pub(crate) fn probe_padding(
             shorter.iter().map(|(_, row, _)| resize(row, lengths, target)).collect();
         let padded = padded.map_err(|error| error.to_string())?;
         // The longer target may be more than the model takes, and then no caller can bring it about.
-        if target > full && subject.run_rows(&padded[..1]).is_err() {
+        if target > full && runner.run(&padded[..1]).is_err() {
             break;
         }
-        let found = subject.answers_in_batch(&padded.iter().collect::<Vec<_>>(), &survey.output_axes)?;
+        let found = runner.answers_in_batch(&padded.iter().collect::<Vec<_>>(), &baseline.output_axes)?;
         for (found, (length, _, expected)) in found.into_iter().zip(&shorter) {
             let trim = |(output, axes): (Tensor, &Vec<usize>)| {
                 axes.iter().fold(output, |output, &axis| output.trim(axis, *length).unwrap_or(output))
@@ -59,14 +63,14 @@ pub(crate) fn probe_padding(
 
 /// Shortened rows that the model accepts, with their lengths and their answers alone. The longest come last.
 fn shorter_rows(
-    subject: &Subject<'_>,
-    survey: &Survey,
+    runner: &Runner<'_>,
+    baseline: &Baseline,
     lengths: &Lengths,
     full: usize,
 ) -> Result<Vec<(usize, Row, Vec<Tensor>)>, TensorError> {
     let middle = full / 2 + 1;
     let mut rows = Vec::new();
-    for (row, _) in &survey.answers {
+    for (row, _) in &baseline.answers {
         // The second is a caller's own padding, within a shorter row.
         rows.extend([
             (1, resize(row, lengths, 1)?),
@@ -76,7 +80,7 @@ fn shorter_rows(
     }
     rows.retain(|(length, _)| *length < full);
     let answer = |(length, row): (usize, Row)| {
-        let answer = subject.answers_in_batch(&[&row], &survey.output_axes).ok()?.remove(0);
+        let answer = runner.answers_in_batch(&[&row], &baseline.output_axes).ok()?.remove(0);
         Some((length, row, answer))
     };
     Ok(rows.into_iter().filter_map(answer).collect())

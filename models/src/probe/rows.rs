@@ -7,11 +7,8 @@ use jitney_tensor::{
     sample,
 };
 
-use super::Subject;
-use crate::layout::is_mask;
-
-/// Every input of one request. Those that have rows have one, and are rows first.
-pub(crate) type Row = Vec<Tensor>;
+use super::runner::{Row, Runner};
+use crate::binding::layout::{cache_axis, is_mask};
 
 /// Sizes to try for free dimensions. A short one suits text, and image models need more.
 const LENGTHS: [usize; 3] = [8, 64, 224];
@@ -49,8 +46,8 @@ const EXTREME: [Variation; 5] = [
     vary(|_, x| x, |at, n| if at % 2 == 0 { 100.0 * n + 100.0 } else { -n - 1.0 }, 1),
 ];
 
-pub(crate) struct RowMaker<'a> {
-    pub subject: &'a Subject<'a>,
+pub(super) struct RowMaker<'a> {
+    pub runner: &'a Runner<'a>,
     /// Words that the model knows, if it has any.
     pub words: &'a [String],
     /// For each input, the scalar that padding holds.
@@ -63,7 +60,7 @@ impl RowMaker<'_> {
         let attempt = |length| {
             let rows: Result<Vec<_>, _> = (0..2).map(|seed| self.generate(length, seed)).collect();
             let rows = rows.map_err(|error| error.to_string())?;
-            self.subject.run_rows(&rows[..1]).map(|_| rows).map_err(|error| error.message)
+            self.runner.run(&rows[..1]).map(|_| rows).map_err(|error| error.message)
         };
         let is_free =
             |(spec, axis): (&TensorSpec, &Option<usize>)| shape(spec, *axis, 2) != shape(spec, *axis, 3);
@@ -75,27 +72,23 @@ impl RowMaker<'_> {
     pub fn real(&self, requests: &[Vec<Tensor>]) -> Vec<Row> {
         let mut rows: Vec<Row> = Vec::new();
         for request in requests {
-            let mut rest = request.clone();
-            let is_turned = self.subject.axes.to_rows_first(&mut rest).is_ok();
-            let mut next = || {
-                let take = |(input, axis): (&mut Tensor, &Option<usize>)| {
-                    axis.map_or(Ok(input.clone()), |_| input.take_rows(1))
-                };
-                rest.iter_mut()
-                    .zip(&self.subject.axes.0)
-                    .map(take)
-                    .collect::<Result<Row, _>>()
-                    .ok()
-                    .filter(|_| is_turned)
+            let (mut rest, axes) = (request.clone(), self.runner.axes);
+            if axes.to_rows_first(&mut rest).is_err() {
+                continue;
+            }
+            let take = |(input, axis): (&mut Tensor, &Option<usize>)| match axis {
+                Some(_) => input.take_rows(1).ok(),
+                None => Some(input.clone()),
             };
-            rows.extend(std::iter::from_fn(&mut next).take(MOST_REAL_ROWS));
+            let next = || rest.iter_mut().zip(&axes.0).map(take).collect::<Option<Row>>();
+            rows.extend(std::iter::from_fn(next).take(MOST_REAL_ROWS));
         }
         rows.sort_by_key(|row| std::cmp::Reverse(row.iter().map(Tensor::len).sum::<usize>()));
 
         let mut chosen: Vec<Row> = Vec::new();
         for row in rows {
             let fits = |first: &Row| {
-                let mut inputs = row.iter().zip(first).zip(&self.subject.axes.0);
+                let mut inputs = row.iter().zip(first).zip(&self.runner.axes.0);
                 inputs.all(|((a, b), axis)| if axis.is_some() { a.shape() == b.shape() } else { a == b })
             };
             if chosen.len() < MOST_REAL_ROWS && chosen.first().is_none_or(fits) && !chosen.contains(&row) {
@@ -105,24 +98,24 @@ impl RowMaker<'_> {
         chosen
     }
 
-    /// `bases`, and rows of their scale or less with other signs and values.
-    pub fn ordinary(&self, bases: &[Row]) -> Vec<Row> {
-        bases.iter().cloned().chain(self.variations(bases, &ORDINARY)).collect()
+    /// `seeds`, and rows of their scale or less with other signs and values.
+    pub fn ordinary(&self, seeds: &[Row]) -> Vec<Row> {
+        seeds.iter().cloned().chain(self.variations(seeds, &ORDINARY)).collect()
     }
 
-    pub fn extreme(&self, bases: &[Row]) -> Vec<Row> {
-        self.variations(bases, &EXTREME).collect()
+    pub fn extreme(&self, seeds: &[Row]) -> Vec<Row> {
+        self.variations(seeds, &EXTREME).collect()
     }
 
-    /// `bases` with other values in the inputs that have no rows, if there are any. One may be a switch.
-    pub fn with_other_whole_inputs(&self, bases: &[Row]) -> Option<Vec<Row>> {
+    /// `seeds` with other values in the inputs that have no rows, if there are any. One may be a switch.
+    pub fn with_other_whole_inputs(&self, seeds: &[Row]) -> Option<Vec<Row>> {
         let switched = vary(|_, x| 2.0 * x + 0.5, other_integer, 1);
-        let others = bases.iter().map(|row| self.apply(&switched, row, 0, Option::is_none));
-        others.collect::<Result<_, _>>().ok().filter(|others: &Vec<Row>| others != bases)
+        let others = seeds.iter().map(|row| self.apply(&switched, row, 0, Option::is_none));
+        others.collect::<Result<_, _>>().ok().filter(|others: &Vec<Row>| others != seeds)
     }
 
     fn inputs(&self) -> impl Iterator<Item = (&TensorSpec, &Option<usize>)> {
-        self.subject.signature().inputs.iter().zip(&self.subject.axes.0)
+        self.runner.signature().inputs.iter().zip(&self.runner.axes.0)
     }
 
     fn generate(&self, length: usize, seed: u64) -> Result<Row, TensorError> {
@@ -140,12 +133,12 @@ impl RowMaker<'_> {
             }
         };
         let mut row: Row = self.inputs().enumerate().map(input).collect::<Result<_, _>>()?;
-        self.subject.axes.to_rows_first(&mut row)?;
+        self.runner.axes.to_rows_first(&mut row)?;
         Ok(row)
     }
 
-    fn variations(&self, bases: &[Row], variations: &[Variation]) -> impl Iterator<Item = Row> {
-        let pairs = variations.iter().zip(bases.iter().cycle());
+    fn variations(&self, seeds: &[Row], variations: &[Variation]) -> impl Iterator<Item = Row> {
+        let pairs = variations.iter().zip(seeds.iter().cycle());
         (1..)
             .zip(pairs)
             .filter_map(|(seed, (variation, base))| self.apply(variation, base, seed, Option::is_some).ok())
@@ -186,12 +179,14 @@ impl RowMaker<'_> {
     }
 }
 
-/// One row on the batch axis, and `length` on every other free one. An unknown rank is taken to be a matrix.
+/// One row on the batch axis, and `length` on every other free one, but for a cache, which is empty. An unknown
+/// rank is taken to be a matrix.
 fn shape(spec: &TensorSpec, batch_axis: Option<usize>, length: usize) -> Shape {
     let matrix = TensorSpec::from_wire("", DataType::F32, &[-1, -1]);
     let size = |(axis, dim): (usize, &Dim)| match dim {
         Dim::Fixed(size) => *size,
         Dim::Free(_) if Some(axis) == batch_axis => 1,
+        Dim::Free(_) if Some(axis) == cache_axis(spec) => 0,
         Dim::Free(_) => length,
     };
     spec.shape.as_deref().unwrap_or(matrix.dims()).iter().enumerate().map(size).collect()

@@ -1,5 +1,8 @@
 //! Whether a model's callers share runs, and why.
 
+/// A clause that follows "because".
+pub(super) type Reason = String;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
     pub merge_requests: Decision,
@@ -15,17 +18,12 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// What `setting` says, or else what the probe found. `evidence` is what it means to have no doubt.
-    pub(crate) fn new(
-        setting: &str,
-        forced: Option<bool>,
-        probe: Result<(), String>,
-        evidence: &str,
-    ) -> Self {
+    /// What `setting` says, or else what the probe found, which comes with its reason either way.
+    pub(super) fn new(setting: &str, forced: Option<bool>, probe: Result<Reason, Reason>) -> Self {
         let (yes, reason) = match (forced, probe) {
-            (None, Ok(())) => (true, evidence.to_owned()),
-            (None, Err(doubt)) => (false, doubt),
-            (Some(true), Err(doubt)) => (true, format!("`{setting}` is true, although {doubt}")),
+            (None, Ok(reason)) => (true, reason),
+            (None, Err(reason)) => (false, reason),
+            (Some(true), Err(reason)) => (true, format!("`{setting}` is true, although {reason}")),
             (Some(yes), _) => (yes, format!("`{setting}` is {yes}")),
         };
         // The runtime's messages may have several lines, and a verdict is one sentence.

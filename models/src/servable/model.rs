@@ -6,7 +6,13 @@ use jitney_batcher::{Error, Queue, Reply, Request, Settings};
 use jitney_config::{Device, QueueConfig};
 use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 
-use crate::{Placement, Skill, TextModel, Verdict, declared::Outside, worker::Sessions};
+use super::{Placement, Sessions};
+use crate::{
+    binding::Form,
+    declared::Outside,
+    probe::Verdict,
+    text::{Skill, TextModel},
+};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -34,7 +40,7 @@ pub(crate) struct Loaded {
 impl Loaded {
     pub fn release_memory(&self) {
         if let Some(Err(error)) = self.example.as_ref().map(|example| self.sessions.release_memory(example)) {
-            tracing::debug!("cannot shrink the arena of {}: {error}", self.config.source);
+            tracing::debug!("cannot release the memory of {}: {error}", self.config.source);
         }
     }
 }
@@ -48,14 +54,14 @@ impl Model {
         deadline: Option<Instant>,
     ) -> Result<impl Future<Output = Result<Reply, Error>>, SignatureError> {
         let Loaded { sessions, outside, queue, .. } = &*self.loaded;
-        let function = &sessions.function;
+        let binding = &sessions.binding;
         outside.take_in(&mut inputs)?;
-        let (request, is_merged) = function.request(inputs)?;
+        let (request, form) = binding.request(inputs)?;
         let reply =
             queue.submit(deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline));
         Ok(async move {
             let mut reply = reply.await?;
-            if let Some(layout) = function.layout.as_ref().filter(|_| is_merged) {
+            if let Some(layout) = binding.layout.as_ref().filter(|_| form == Form::Merged) {
                 layout.outputs.to_declared(&mut reply.outputs).expect("they were turned from there");
             }
             outside.hand_out(&mut reply.outputs).map_err(|error| Error::Function(Arc::new(error)))?;
@@ -162,7 +168,7 @@ impl Model {
     pub fn example(&self) -> Option<Vec<(String, Tensor)>> {
         let Loaded { example, config, outside, sessions, .. } = &*self.loaded;
         let example = example.clone().filter(|_| config.sample_inputs.is_none())?;
-        Some(sessions.function.named(&outside.example(example)?))
+        Some(sessions.binding.named(&outside.example(example)?))
     }
 
     pub fn shared_name(&self) -> &str {

@@ -54,9 +54,9 @@ impl Placement {
         self.devices[worker % self.devices.len()]
     }
 
-    /// The threads that ONNX Runtime adds to a session. On the CPU, all the workers share one.
-    pub(crate) fn helpers(&self) -> usize {
-        (self.intra_op - 1) * if self.is_on_gpu() { 1 } else { self.workers }
+    /// A session's threads: its caller's, and those that help it. On the CPU, all the workers share one session.
+    pub(crate) fn session_threads(&self) -> usize {
+        1 + (self.intra_op - 1) * if self.is_on_gpu() { 1 } else { self.workers }
     }
 }
 
@@ -100,7 +100,7 @@ mod tests {
             let cuda = |numbers: &[u16]| Vec::from_iter(numbers.iter().copied().map(Device::Cuda));
             let found = place(&cuda(gpus), workers, None, 64);
             assert_eq!(Vec::from_iter((0..found.workers).map(|it| found.device_of(it))), cuda(expected));
-            assert_eq!((found.helpers(), found.for_lone_caller), (0, None));
+            assert_eq!((found.session_threads(), found.for_lone_caller), (1, None));
         }
     }
 }

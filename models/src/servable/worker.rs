@@ -9,60 +9,52 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
-    time::{Duration, Instant},
 };
 
 use jitney_batcher::{BatchFunction, BoxError, Interrupter, OutOfMemory};
+use jitney_engine::{Cancel, Fault, FaultKind};
 use jitney_tensor::Tensor;
-use ort::session::RunOptions;
 
-use crate::{Fault, RunError, function::Function};
+use crate::binding::{Binding, Form};
 
-/// A shorter run is over before other threads have woken to help.
-const SHORTEST_SHARED_RUN: Duration = Duration::from_micros(100);
-/// The second session has its own copy of the weights, so larger ones go without.
-const MOST_COPIED_BYTES: u64 = 512 << 20;
-
-static GPU_FAULT: OnceLock<RunError> = OnceLock::new();
+static GPU_FAULT: OnceLock<Fault> = OnceLock::new();
 
 /// The fault that has left CUDA unusable in this process, if there has been one.
-pub fn gpu_fault() -> Option<&'static RunError> {
+pub fn gpu_fault() -> Option<&'static Fault> {
     GPU_FAULT.get()
 }
 
-/// One model's.
+/// One model's sessions.
 pub(crate) struct Sessions {
     /// On the CPU, every worker's. On a GPU, the first one's.
-    pub function: Function,
-    pub of_later_workers: Vec<Function>,
-    pub on_idle_cores: Option<Function>,
-    /// Since memory was last released.
+    pub binding: Binding,
+    pub of_later_workers: Vec<Binding>,
+    pub on_idle_cores: Option<Binding>,
+    /// Whether one has run since memory was last released.
     has_run: AtomicBool,
 }
 
 pub(crate) struct Worker {
     sessions: Arc<Sessions>,
     number: usize,
-    /// Holds the flag that ends a run after its current operator.
-    options: Arc<RunOptions>,
+    cancel: Arc<Cancel>,
 }
 
 impl Sessions {
-    pub fn new(function: Function) -> Self {
-        Self { function, of_later_workers: Vec::new(), on_idle_cores: None, has_run: AtomicBool::new(false) }
+    pub fn new(binding: Binding) -> Self {
+        Self { binding, of_later_workers: Vec::new(), on_idle_cores: None, has_run: AtomicBool::new(false) }
     }
 
-    fn of(&self, worker: usize) -> &Function {
-        worker.checked_sub(1).and_then(|at| self.of_later_workers.get(at)).unwrap_or(&self.function)
+    fn of(&self, worker: usize) -> &Binding {
+        worker.checked_sub(1).and_then(|at| self.of_later_workers.get(at)).unwrap_or(&self.binding)
     }
 
-    /// The runtime shrinks its arena only at the end of a run that asks for it.
-    pub fn release_memory(&self, example: &[Tensor]) -> ort::Result<()> {
-        if !self.function.is_on_gpu() && self.has_run.swap(false, Ordering::Relaxed) {
-            let mut options = RunOptions::new()?;
-            options.set("memory.enable_memory_arena_shrinkage", "cpu:0")?;
-            for function in [&self.function].into_iter().chain(&self.on_idle_cores) {
-                function.call_with(example, Some(&options)).map_err(ort::Error::wrap)?;
+    pub fn release_memory(&self, example: &[Tensor]) -> Result<(), Fault> {
+        if self.has_run.swap(false, Ordering::Relaxed) {
+            for binding in
+                [&self.binding].into_iter().chain(&self.of_later_workers).chain(&self.on_idle_cores)
+            {
+                binding.release_memory(example)?;
             }
         }
         Ok(())
@@ -76,54 +68,50 @@ impl Sessions {
                 let _ = thread::Builder::new().spawn_scoped(scope, move || self.of(worker).call(example));
             }
         });
-        self.on_idle_cores.iter().for_each(|function| drop(function.call(example)));
+        self.on_idle_cores.iter().for_each(|binding| drop(binding.call(example)));
     }
 }
 
 impl Worker {
-    pub fn new(sessions: &Arc<Sessions>, number: usize) -> Result<Self, BoxError> {
-        Ok(Self { sessions: sessions.clone(), number, options: Arc::new(RunOptions::new()?) })
+    pub fn new(sessions: &Arc<Sessions>, number: usize) -> Self {
+        Self { sessions: sessions.clone(), number, cancel: Arc::default() }
     }
 
-    fn run_on(&self, function: &Function, inputs: &[Tensor]) -> Result<Vec<Tensor>, BoxError> {
-        self.sessions.has_run.store(true, Ordering::Relaxed);
-        self.options.unterminate()?;
-        if !function.is_on_gpu() {
-            return Ok(function.run_batch(inputs, &self.options)?);
+    fn run_batch(&self, inputs: &[Tensor], form: Form, on_idle_cores: bool) -> Result<Vec<Tensor>, BoxError> {
+        let Self { sessions, number, cancel } = self;
+        let binding =
+            sessions.on_idle_cores.as_ref().filter(|_| on_idle_cores).unwrap_or(sessions.of(*number));
+        sessions.has_run.store(true, Ordering::Relaxed);
+        if !binding.is_on_gpu() {
+            return Ok(binding.run_batch(inputs, form, cancel)?);
         }
-        let result = gpu_fault().cloned().map_or_else(|| function.run_batch(inputs, &self.options), Err);
-        result.map_err(|error| match error.fault {
-            Fault::OutOfMemory => {
-                tracing::warn!("a GPU ran out of memory, so the batch is halved: {error}");
-                OutOfMemory(error.into()).into()
+        let result = gpu_fault().cloned().map_or_else(|| binding.run_batch(inputs, form, cancel), Err);
+        result.map_err(|fault| match fault.kind {
+            FaultKind::OutOfMemory => {
+                tracing::warn!("a GPU ran out of memory, so the batch is halved: {fault}");
+                OutOfMemory(fault.into()).into()
             }
-            Fault::GpuLost => GPU_FAULT.get_or_init(|| error).clone().into(),
-            Fault::Data | Fault::Other => error.into(),
+            FaultKind::GpuLost => GPU_FAULT.get_or_init(|| fault).clone().into(),
+            FaultKind::Data | FaultKind::Other => fault.into(),
         })
     }
 }
 
 impl BatchFunction for Worker {
     fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, BoxError> {
-        self.run_on(self.sessions.of(self.number), inputs)
+        self.run_batch(inputs, Form::Merged, false)
     }
 
     fn run_on_idle_cores(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, BoxError> {
-        self.run_on(self.sessions.on_idle_cores.as_ref().unwrap_or(&self.sessions.function), inputs)
+        self.run_batch(inputs, Form::Merged, true)
+    }
+
+    fn run_alone(&mut self, inputs: &[Tensor], on_idle_cores: bool) -> Result<Vec<Tensor>, BoxError> {
+        self.run_batch(inputs, Form::Alone, on_idle_cores)
     }
 
     fn interrupter(&self) -> Option<Interrupter> {
-        let options = self.options.clone();
-        Some(Box::new(move || drop(options.terminate())))
+        let cancel = self.cancel.clone();
+        Some(Box::new(move || cancel.cancel()))
     }
-}
-
-/// Whether a model whose files have this many `bytes` should have a second session for lone callers.
-pub(crate) fn gains_from_idle_cores(function: &Function, example: &[Tensor], bytes: u64) -> bool {
-    let is_long = |_| {
-        let started = Instant::now();
-        function.call(example).is_ok() && started.elapsed() >= SHORTEST_SHARED_RUN
-    };
-    // Noise only adds time, so one short run settles it.
-    bytes <= MOST_COPIED_BYTES && (0..3).all(is_long)
 }

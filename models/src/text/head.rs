@@ -7,7 +7,7 @@ use jitney_config::{Pooling, TextConfig};
 use jitney_tensor::{Tensor, numbers::to_f64};
 
 use super::{Chooser, Chosen, Obstacle, recipe::Recipe};
-use crate::function::Function;
+use crate::binding::Binding;
 
 /// In falling order of trust. Any other name comes after these.
 const KNOWN_OUTPUTS: [&str; 10] = [
@@ -50,7 +50,7 @@ pub(super) struct Head {
 impl Head {
     /// `outputs` are those of one text of this `length`.
     pub fn choose(
-        function: &Function,
+        function: &Binding,
         outputs: &[Tensor],
         length: usize,
         recipe: &Recipe,

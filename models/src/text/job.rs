@@ -79,7 +79,7 @@ impl TextJob {
             return Err("it has no tokens".into());
         }
         let (function, inputs) =
-            (&self.model.loaded.sessions.function, feed.tensors(&tokens, tokenizer.pad_id));
+            (&self.model.loaded.sessions.binding, feed.tensors(&tokens, tokenizer.pad_id));
         let (tokens, bytes) = (tokens.ids.len(), inputs.iter().map(|input| input.bytes().len()).sum());
         let (request, _) = function.request(function.named(&inputs)).map_err(|error| error.to_string())?;
         Ok(Part { request: request.map_outputs(head.mapping(tokens, self.dimensions)), tokens, bytes })

@@ -21,7 +21,7 @@ pub use recipe::{Chooser, Chosen};
 pub(crate) use recipe::{FILES, TOKENIZER};
 use tokenizer::{Tokenizer, Tokens};
 
-use crate::{function::Function, model_file::ModelFile};
+use crate::{binding::Binding, model_file::ModelFile};
 
 /// Where neither the files nor a setting give one. Most encoders have this many positions.
 const DEFAULT_MAX_LENGTH: usize = 512;
@@ -47,7 +47,7 @@ pub(crate) enum Obstacle {
 }
 
 impl TextModel {
-    pub(crate) fn load(config: &TextConfig, file: &ModelFile, function: &Function) -> Result<Self, Obstacle> {
+    pub(crate) fn load(config: &TextConfig, file: &ModelFile, function: &Binding) -> Result<Self, Obstacle> {
         if !config.text_api {
             return Err(Obstacle::Unsuited("`text_api` is false".into()));
         }

@@ -1,157 +1,127 @@
-//! What an ONNX file says that ONNX Runtime does not tell: its operators, its data flow and its other files.
+//! An ONNX file as typed messages, for what ONNX Runtime does not tell: its operators and its other files.
 
-mod flow;
-mod rewrite;
-mod wire;
+pub(crate) mod messages;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
-pub(crate) use flow::Flow;
-use wire::Message;
+use messages::{Model, Node, text};
+use prost::Message;
 
-/// The field numbers of `onnx.proto`.
-mod field {
-    pub const MODEL_GRAPH: usize = 7;
-    pub const MODEL_OPSET_IMPORT: usize = 8;
-    pub const MODEL_FUNCTIONS: usize = 25;
-    pub const OPSET_DOMAIN: usize = 1;
-    pub const OPSET_VERSION: usize = 2;
-    pub const FUNCTION_NODE: usize = 7;
-    pub const GRAPH_NODE: usize = 1;
-    pub const GRAPH_INITIALIZER: usize = 5;
-    pub const GRAPH_INPUT: usize = 11;
-    pub const GRAPH_OUTPUT: usize = 12;
-    pub const GRAPH_VALUE_INFO: usize = 13;
-    pub const NODE_INPUT: usize = 1;
-    pub const NODE_OUTPUT: usize = 2;
-    pub const NODE_OPERATOR: usize = 4;
-    pub const NODE_ATTRIBUTE: usize = 5;
-    pub const ATTRIBUTE_NAME: usize = 1;
-    pub const ATTRIBUTE_INTEGER: usize = 3;
-    pub const ATTRIBUTE_TENSOR: usize = 5;
-    pub const ATTRIBUTE_GRAPH: usize = 6;
-    pub const ATTRIBUTE_INTEGERS: usize = 8;
-    pub const ATTRIBUTE_STRINGS: usize = 9;
-    pub const TENSOR_DIMS: usize = 1;
-    pub const TENSOR_ELEMENT: usize = 2;
-    pub const TENSOR_INTEGERS: usize = 7;
-    pub const TENSOR_NAME: usize = 8;
-    pub const TENSOR_RAW_DATA: usize = 9;
-    pub const TENSOR_EXTERNAL_DATA: usize = 13;
-    pub const ENTRY_KEY: usize = 1;
-    pub const ENTRY_VALUE: usize = 2;
-    pub const VALUE_NAME: usize = 1;
-    pub const VALUE_TYPE: usize = 2;
-    pub const TYPE_TENSOR: usize = 1;
-    pub const TENSOR_TYPE_ELEMENT: usize = 1;
-    pub const TENSOR_TYPE_SHAPE: usize = 2;
-    pub const SHAPE_DIM: usize = 1;
-    pub const DIM_VALUE: usize = 1;
-    pub const DIM_NAME: usize = 2;
-}
-use field::*;
-
-/// Enough to make varied text from.
+/// This many are enough to make varied text from.
 const MOST_WORDS: usize = 4096;
+const VOCABULARIES: [&str; 3] = ["pool_strings", "cats_strings", "keys_strings"];
 
+/// A file, with its messages. Their weights are views of the file's bytes, so a clone is cheap.
 #[derive(Debug, Clone)]
-pub(crate) struct Graph {
-    model: Message,
+pub struct Graph {
+    file: Bytes,
+    model: Arc<Model>,
 }
-
-#[derive(Debug, Clone)]
-struct Node(Message);
 
 impl Graph {
+    /// A file that cannot be decoded has no nodes here. It may be in ONNX Runtime's own format, so the runtime is
+    /// left to judge it.
     pub fn new(file: Bytes) -> Self {
-        Self { model: Message(file) }
+        let mut model = Model::decode(file.clone()).unwrap_or_default();
+        model.graph.get_or_insert_default();
+        Self { file, model: Arc::new(model) }
     }
 
+    /// The file, byte for byte as it was given.
     pub fn bytes(&self) -> &[u8] {
-        &self.model.0
+        &self.file
     }
 
-    fn main(&self) -> Message {
-        self.model.messages(MODEL_GRAPH).next().unwrap_or_default()
+    /// Whether its operators could be decoded.
+    pub fn is_readable(&self) -> bool {
+        !self.main().outputs.is_empty()
+    }
+
+    pub(crate) fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub(crate) fn main(&self) -> &messages::Graph {
+        self.model.graph.as_ref().expect("`new` gives every model a graph")
+    }
+
+    /// Makes a new file from the changed messages.
+    pub(crate) fn edit(&self, change: impl FnOnce(&mut Model)) -> Self {
+        let mut model = self.model().clone();
+        change(&mut model);
+        Self::new(model.encode_to_vec().into())
     }
 
     /// The weights files, by their paths from the model's folder.
     pub fn external_files(&self) -> BTreeSet<String> {
-        let (mut graphs, mut files) = (vec![self.main()], BTreeSet::new());
-        while let Some(graph) = graphs.pop() {
-            let attributes = || nodes(&graph).flat_map(|node| node.0.messages(NODE_ATTRIBUTE));
-            graphs.extend(attributes().flat_map(|attribute| attribute.messages(ATTRIBUTE_GRAPH)));
-            let tensors = attributes().flat_map(|attribute| attribute.messages(ATTRIBUTE_TENSOR));
-            let entries = tensors
-                .chain(graph.messages(GRAPH_INITIALIZER))
-                .flat_map(|it| it.messages(TENSOR_EXTERNAL_DATA));
-            files.extend(
-                entries.filter(|it| it.string(ENTRY_KEY) == "location").map(|it| it.string(ENTRY_VALUE)),
-            );
+        let mut tensors: Vec<_> = self.main().initializers.iter().collect();
+        let mut nodes: Vec<_> = self.main().nodes.iter().chain(self.function_nodes()).collect();
+        while let Some(node) = nodes.pop() {
+            tensors.extend(node.attributes.iter().filter_map(|attribute| attribute.tensor.as_deref()));
+            for subgraph in node.subgraphs() {
+                tensors.extend(&subgraph.initializers);
+                nodes.extend(&subgraph.nodes);
+            }
         }
-        files
+        let entries = tensors.iter().flat_map(|tensor| &tensor.external_data);
+        entries.filter(|entry| entry.key() == b"location").map(|entry| text(entry.value())).collect()
     }
 
-    /// Vocabularies and categories. A text model gives the same answer for all words that it does not know,
-    /// and that would show the probe nothing.
-    pub fn words(&self) -> Vec<String> {
-        let attributes = nodes(&self.main()).flat_map(|node| node.0.messages(NODE_ATTRIBUTE));
-        let is_vocabulary = |it: &Message| {
-            ["pool_strings", "cats_strings", "keys_strings"].contains(&&*it.string(ATTRIBUTE_NAME))
+    pub(crate) fn function_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.model.functions.iter().flat_map(|function| &function.nodes)
+    }
+
+    /// The words and categories that its operators list.
+    pub fn vocabulary(&self) -> Vec<String> {
+        let lists = self.main().nodes.iter().flat_map(|node| VOCABULARIES.map(|name| node.attribute(name)));
+        lists.flatten().flat_map(|list| &list.strings).take(MOST_WORDS).map(|word| text(word)).collect()
+    }
+
+    /// For each output that scikit-learn's ZipMap makes, its keys in the order of the columns behind it.
+    pub fn classes(&self) -> BTreeMap<String, Vec<String>> {
+        let is_output =
+            |node: &&Node| self.main().outputs.iter().any(|output| output.name() == node.output(0));
+        let classes = |node: &Node| {
+            let names = node.attribute("classlabels_strings").into_iter().flat_map(|list| &list.strings);
+            let numbers = node.integers("classlabels_int64s").into_iter().map(|class| class.to_string());
+            (text(node.output(0)), names.map(|name| text(name)).chain(numbers).collect())
         };
-        attributes
-            .filter(is_vocabulary)
-            .flat_map(|it| it.strings(ATTRIBUTE_STRINGS))
-            .take(MOST_WORDS)
+        self.main()
+            .nodes
+            .iter()
+            .filter(|node| node.operator() == "ZipMap")
+            .filter(is_output)
+            .map(classes)
             .collect()
     }
 }
 
-fn nodes(graph: &Message) -> impl Iterator<Item = Node> + use<> {
-    graph.messages(GRAPH_NODE).map(Node)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The graph's constants by name, as tensors that have not been read yet.
-fn constants(graph: &Message) -> BTreeMap<String, Message> {
-    let constant = |node: Node| {
-        Some((node.0.string(NODE_OUTPUT), node.attribute("value")?.messages(ATTRIBUTE_TENSOR).next()?))
-    };
-    let initializers = graph.messages(GRAPH_INITIALIZER).map(|tensor| (tensor.string(TENSOR_NAME), tensor));
-    nodes(graph)
-        .filter(|node| node.operator() == "Constant")
-        .filter_map(constant)
-        .chain(initializers)
-        .collect()
-}
+    static FILE: &[u8] = include_bytes!("../../../models/demo/digits.onnx");
 
-/// The values of an INT64 tensor.
-fn integers(tensor: &Message) -> Vec<i64> {
-    let raw = tensor.messages(TENSOR_RAW_DATA).next().unwrap_or_default().0;
-    raw.as_chunks()
-        .0
-        .iter()
-        .map(|&bytes| i64::from_le_bytes(bytes))
-        .chain(tensor.integers(TENSOR_INTEGERS))
-        .collect()
-}
-
-fn value_names(graph: &Message, side: usize) -> impl Iterator<Item = String> + use<> {
-    graph.messages(side).map(|value| value.string(VALUE_NAME))
-}
-
-impl Node {
-    fn operator(&self) -> String {
-        self.0.string(NODE_OPERATOR)
+    #[test]
+    fn an_edit_that_changes_nothing_loses_nothing() {
+        assert!(Graph::new(FILE.into()).edit(|_| ()).bytes() == FILE);
     }
 
-    fn attribute(&self, name: &str) -> Option<Message> {
-        self.0.messages(NODE_ATTRIBUTE).find(|attribute| attribute.string(ATTRIBUTE_NAME) == name)
+    #[test]
+    fn weights_are_views_of_the_file() {
+        let graph = Graph::new(FILE.into());
+        let weights = graph.main().initializers.iter().find_map(|tensor| tensor.raw_data.as_ref()).unwrap();
+        assert!(FILE.as_ptr_range().contains(&weights.as_ptr()));
     }
 
-    /// The value of an attribute that is an integer or a list of them.
-    fn integers(&self, name: &str) -> Vec<i64> {
-        let attribute = self.attribute(name).unwrap_or_default();
-        [attribute.integers(ATTRIBUTE_INTEGER), attribute.integers(ATTRIBUTE_INTEGERS)].concat()
+    #[test]
+    fn a_file_that_cannot_be_decoded_is_kept_as_it_is() {
+        let cut = &FILE[..FILE.len() / 2];
+        let graph = Graph::new(cut.into());
+        assert!(!graph.is_readable() && graph.bytes() == cut);
     }
 }

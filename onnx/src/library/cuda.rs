@@ -5,12 +5,12 @@ use std::{
     sync::LazyLock,
 };
 
-use jitney_config::Device;
+use jitney_engine::Device;
 use libloading::Library;
 use ort::ep::{self, ExecutionProvider};
 
 use super::{Runtime, loader_message};
-use crate::{error::without_source_paths, session};
+use crate::fault::without_source_paths;
 
 const DRIVER: &str = "libcuda.so.1";
 /// ONNX Runtime opens it only when an operator needs it, which would be too late to refuse to start.
@@ -55,8 +55,8 @@ fn provider(runtime: &Runtime) -> Piece {
             runtime.library.unless_cached()
         ));
     }
-    match session::try_device(runtime, Device::Cuda(0)) {
-        Ok(()) => Ok("ONNX Runtime's CUDA provider loads".into()),
+    match runtime.session_builder(Device::Cuda(0), 1) {
+        Ok(_) => Ok("ONNX Runtime's CUDA provider loads".into()),
         Err(error) => {
             let message = without_source_paths(error.message());
             let cause = message.rsplit("with error: ").next().unwrap_or_default();

@@ -2,17 +2,20 @@
 
 mod cuda;
 mod install;
+mod options;
 
 use std::{
-    env, fmt, fs,
+    env,
+    ffi::CStr,
+    fmt, fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 pub use cuda::count_gpus;
 pub use install::{Build, PINNED_VERSION, install};
-use jitney_config::{Config, Device};
-use ort::{LoadDynamicError, environment::Environment, logging::LogLevel};
+use jitney_engine::Device;
+use ort::{LoadDynamicError, environment::Environment, logging::LogLevel, session::builder::SessionBuilder};
 
 const PATH_VARIABLE: &str = "ORT_DYLIB_PATH";
 
@@ -21,8 +24,9 @@ const PATH_VARIABLE: &str = "ORT_DYLIB_PATH";
 pub const TELEMETRY_OPT_OUTS: [&str; 2] = ["ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"];
 
 /// The loaded library. A process can load one, once.
+#[derive(Clone)]
 pub struct Runtime {
-    pub(crate) environment: Environment,
+    environment: Environment,
     library: Library,
     version: String,
 }
@@ -51,19 +55,18 @@ const SUPPLY: &str = "set ORT_DYLIB_PATH to a libonnxruntime of version 1.24 or 
                       (the `onnxruntime` Python package has one in `onnxruntime/capi`)";
 
 impl Runtime {
-    /// Loads a library that can run on the devices that start-up needs. If there is none, installs one if it may.
-    pub fn for_serving(config: &Config) -> Result<Self, RuntimeError> {
-        let gpus = config.start_up_gpus();
+    /// Loads a library that can run on the CPU and on these `gpus`. If there is none, installs one unless `offline`.
+    pub fn for_serving(gpus: &[Device], offline: bool) -> Result<Self, RuntimeError> {
         let build = if gpus.is_empty() { Build::Cpu } else { Build::Cuda };
         if build == Build::Cuda {
-            cuda::devices(&gpus).map_err(RuntimeError::Gpu)?;
+            cuda::devices(gpus).map_err(RuntimeError::Gpu)?;
         }
         let runtime = Self::load(match find(build) {
             Some(library) => library,
-            None if config.server.offline => return Err(RuntimeError::NotInstalled(build)),
+            None if offline => return Err(RuntimeError::NotInstalled(build)),
             None => install(build)?,
         })?;
-        runtime.check_devices(&gpus).map(|()| runtime)
+        runtime.check_devices(gpus).map(|()| runtime)
     }
 
     /// What `jitney runtime` prints.
@@ -77,7 +80,7 @@ impl Runtime {
         Ok(format!("{runtime}\n\nTo run on a GPU:\n{}", lines.collect::<String>()))
     }
 
-    pub(crate) fn check_devices(&self, devices: &[Device]) -> Result<(), RuntimeError> {
+    pub fn check_devices(&self, devices: &[Device]) -> Result<(), RuntimeError> {
         if devices.iter().all(|&device| device == Device::Cpu) {
             return Ok(());
         }
@@ -103,8 +106,12 @@ impl Runtime {
         let environment = builder.with_name("jitney").with_telemetry(false).with_logger(logger).build();
         let environment = environment.map_err(|error| failed(error.to_string()))?;
         environment.set_log_level(LogLevel::Warning);
-        let version = crate::session::runtime_version(&library.path).map_err(failed)?;
+        let version = version_of(&library.path).map_err(failed)?;
         Ok(Self { environment, library, version })
+    }
+
+    pub(crate) fn session_builder(&self, device: Device, threads: usize) -> ort::Result<SessionBuilder> {
+        options::session_builder(&self.environment, device, threads)
     }
 
     pub fn version(&self) -> &str {
@@ -115,6 +122,19 @@ impl Runtime {
 impl fmt::Display for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ONNX Runtime {} from {}", self.version, self.library)
+    }
+}
+
+/// The version of the library that `ort` has loaded from `path`.
+#[allow(unsafe_code)]
+fn version_of(path: &Path) -> Result<String, String> {
+    // SAFETY: the library is already loaded, so opening it again runs no code, and `ort` has called these same
+    // two functions. The version is a static C string.
+    unsafe {
+        let library = libloading::Library::new(path).map_err(|error| error.to_string())?;
+        let base = library.get::<unsafe extern "C" fn() -> *const ort::sys::OrtApiBase>(b"OrtGetApiBase");
+        let base = base.map_err(|error| error.to_string())?();
+        Ok(CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy().into_owned())
     }
 }
 

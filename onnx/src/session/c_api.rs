@@ -1,8 +1,7 @@
 //! The few calls that ONNX Runtime has and `ort` does not wrap.
 
 use std::{
-    ffi::{CStr, CString},
-    path::Path,
+    ffi::CString,
     ptr::{self, NonNull},
 };
 
@@ -10,20 +9,19 @@ use ort::{
     AsPointer, Error, Result, api,
     memory::Allocator,
     session::{RunOptions, Session, SessionInputValue},
-    sys,
     value::{DynTensor, DynValue, TensorElementType},
 };
 
 /// Runs a session through `&Session`, where `ort` asks for `&mut`.
-pub(super) fn run(
+pub(super) fn run<'a>(
     session: &Session,
-    input_names: &[&CStr],
+    input_names: impl Iterator<Item = &'a CString>,
     inputs: &[SessionInputValue<'_>],
     output_names: &[CString],
-    options: Option<&RunOptions>,
+    options: &RunOptions,
 ) -> Result<Vec<DynValue>> {
+    let input_names: Vec<_> = input_names.map(|name| name.as_ptr()).collect();
     assert_eq!(input_names.len(), inputs.len());
-    let input_names: Vec<_> = input_names.iter().map(|name| name.as_ptr()).collect();
     let output_names: Vec<_> = output_names.iter().map(|name| name.as_ptr()).collect();
     let inputs: Vec<_> = inputs.iter().map(|input| input.ptr()).collect();
     let mut outputs = vec![ptr::null_mut(); output_names.len()];
@@ -33,7 +31,7 @@ pub(super) fn run(
     unsafe {
         Error::result_from_status((api().Run)(
             session.ptr().cast_mut(),
-            options.map_or(ptr::null(), AsPointer::ptr),
+            options.ptr(),
             input_names.as_ptr(),
             inputs.as_ptr(),
             inputs.len(),
@@ -110,17 +108,5 @@ pub(super) fn has_known_rank(session: &Session, side: Side, index: usize) -> boo
             cast.is_ok() && !tensor_info.is_null() && (api().TensorTypeAndShape_HasShape)(tensor_info);
         (api().ReleaseTypeInfo)(info);
         known
-    }
-}
-
-/// The version of the library that `ort` has loaded from `path`.
-pub(crate) fn runtime_version(path: &Path) -> std::result::Result<String, String> {
-    // SAFETY: the library is already loaded, so opening it again runs no code, and `ort` has called these same
-    // two functions. The version is a static C string.
-    unsafe {
-        let library = libloading::Library::new(path).map_err(|error| error.to_string())?;
-        let base = library.get::<unsafe extern "C" fn() -> *const sys::OrtApiBase>(b"OrtGetApiBase");
-        let base = base.map_err(|error| error.to_string())?();
-        Ok(CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy().into_owned())
     }
 }

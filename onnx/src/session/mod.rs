@@ -7,50 +7,53 @@
 mod c_api;
 mod values;
 
-use std::{ffi::CString, path::Path, sync::Mutex};
+use std::{
+    cell::OnceCell,
+    ffi::CString,
+    path::Path,
+    sync::{Arc, Mutex},
+};
 
 use c_api::Side;
-pub(crate) use c_api::runtime_version;
-use jitney_config::Device;
+use jitney_engine::{Cancel, Device, Fault, Inputs, Interrupt, Session};
 use jitney_tensor::{Dim, Signature, Tensor, TensorSpec};
 use ort::{
-    ErrorCode, ep,
-    session::{
-        RunOptions,
-        builder::{AutoDevicePolicy, SessionBuilder},
-    },
+    session::RunOptions,
     value::{Outlet, ValueType},
 };
 
-use crate::{
-    RunError,
-    error::{fault_in, without_source_paths},
-    runtime::Runtime,
-};
+use crate::{fault, library::Runtime};
 
-pub(crate) struct Session {
+pub(crate) struct OnnxSession {
     session: ort::session::Session,
     device: Device,
     /// Held during a run on a GPU, whose provider is not safe to share.
     turn: Mutex<()>,
     signature: Signature,
     optional_inputs: Vec<TensorSpec>,
+    /// The required inputs' names, and then the optional ones'.
+    input_names: Vec<CString>,
     output_names: Vec<CString>,
 }
 
-impl Session {
-    /// `helpers` is the number of threads that ONNX Runtime adds to those that call [`run`](Self::run).
-    /// An error is a sentence with a remedy.
-    pub fn load(
+/// The options of one thread's runs. They hold the flag that ends a run after its current operator.
+struct Run(RunOptions);
+
+impl OnnxSession {
+    pub fn open(
         runtime: &Runtime,
         graph: &[u8],
-        weights_folder: &Path,
+        weights_folder: Option<&Path>,
         device: Device,
-        helpers: usize,
-    ) -> Result<Self, String> {
-        let mut builder =
-            builder(runtime, weights_folder, device, helpers).map_err(|error| error.to_string())?;
-        let session = builder.commit_from_memory(graph).map_err(|error| explain(&error, runtime))?;
+        threads: usize,
+    ) -> Result<Self, Fault> {
+        let mut builder = runtime.session_builder(device, threads).map_err(Fault::other)?;
+        if let Some(folder) = weights_folder {
+            let key = "session.model_external_initializers_file_folder_path";
+            builder = builder.with_config_entry(key, folder.to_string_lossy()).map_err(Fault::other)?;
+        }
+        let session =
+            builder.commit_from_memory(graph).map_err(|error| fault::of_load(&error, runtime.version()))?;
 
         let (mut signature, mut optional_inputs) = (Signature::default(), Vec::new());
         for (at, input) in session.inputs().iter().enumerate() {
@@ -74,96 +77,78 @@ impl Session {
                 None => tracing::warn!("leaving out an output: {}", cannot_carry("output", output)),
             }
         }
+        let input_names = signature.inputs.iter().chain(&optional_inputs).map(c_name).collect();
         let output_names = signature.outputs.iter().map(c_name).collect();
-        Ok(Self { session, device, turn: Mutex::new(()), signature, optional_inputs, output_names })
+        Ok(Self {
+            session,
+            device,
+            turn: Mutex::new(()),
+            signature,
+            optional_inputs,
+            input_names,
+            output_names,
+        })
     }
 
-    pub fn is_on_gpu(&self) -> bool {
-        self.device != Device::Cpu
+    fn run_with(&self, inputs: &Inputs, options: &RunOptions) -> ort::Result<Vec<Tensor>> {
+        let names =
+            self.input_names.iter().zip(inputs).filter_map(|(name, input)| input.as_ref().map(|_| name));
+        let lent: Vec<_> = inputs.iter().flatten().map(values::lend).collect::<ort::Result<_>>()?;
+        let _turn = (self.device != Device::Cpu).then(|| self.turn.lock());
+        let outputs = c_api::run(&self.session, names, &lent, &self.output_names, options)?;
+        outputs.into_iter().map(|output| values::keep(output, &lent)).collect()
     }
+}
 
-    pub fn signature(&self) -> &Signature {
+impl Session for OnnxSession {
+    fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    /// The inputs that have defaults in the file, which the signature leaves out.
-    pub fn optional_inputs(&self) -> &[TensorSpec] {
+    fn optional_inputs(&self) -> &[TensorSpec] {
         &self.optional_inputs
     }
 
-    /// Returns every output, in the signature's order.
-    pub fn run<'a>(
-        &self,
-        inputs: impl Iterator<Item = (&'a CString, &'a Tensor)>,
-        options: Option<&RunOptions>,
-    ) -> Result<Vec<Tensor>, RunError> {
-        let lent = inputs.map(|(name, input)| Ok((name.as_c_str(), values::lend(input)?)));
-        let (names, values): (Vec<_>, Vec<_>) = lent.collect::<ort::Result<_>>()?;
-        let _turn = self.is_on_gpu().then(|| self.turn.lock());
-        let outputs = c_api::run(&self.session, &names, &values, &self.output_names, options)?;
-        Ok(outputs.into_iter().map(|output| values::keep(output, &values)).collect::<ort::Result<_>>()?)
+    fn device(&self) -> Device {
+        self.device
+    }
+
+    fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault> {
+        let run = Run::of_this_thread().map_err(Fault::other)?;
+        cancel.watch(run.clone(), || self.run_with(inputs, &run.0)).map_err(fault::of_run)
+    }
+
+    /// The runtime shrinks its arena only at the end of a run that asks for it. A GPU keeps its memory.
+    fn release_memory(&self, example: &Inputs) -> Result<(), Fault> {
+        if self.device == Device::Cpu {
+            let mut options = RunOptions::new().map_err(Fault::other)?;
+            options.set("memory.enable_memory_arena_shrinkage", "cpu:0").map_err(Fault::other)?;
+            self.run_with(example, &options).map_err(fault::of_run)?;
+        }
+        Ok(())
     }
 }
 
-pub(crate) fn c_name(spec: &TensorSpec) -> CString {
+impl Run {
+    /// A thread keeps its options from run to run, which saves a small request two allocations.
+    fn of_this_thread() -> ort::Result<Arc<Self>> {
+        thread_local!(static KEPT: OnceCell<Arc<Run>> = const { OnceCell::new() });
+        KEPT.with(|kept| match kept.get() {
+            Some(run) => run.0.unterminate().map(|()| run.clone()),
+            None => RunOptions::new().map(|options| kept.get_or_init(|| Arc::new(Self(options))).clone()),
+        })
+    }
+}
+
+impl Interrupt for Run {
+    fn interrupt(&self) {
+        // If it fails, the run goes on to its end, as it would have anyway.
+        let _ = self.0.terminate();
+    }
+}
+
+fn c_name(spec: &TensorSpec) -> CString {
     CString::new(spec.name.as_str()).expect("the name came from a C string")
-}
-
-/// Loads the device's libraries, as the first session on it would.
-pub(crate) fn try_device(runtime: &Runtime, device: Device) -> ort::Result<()> {
-    builder(runtime, Path::new(""), device, 0).map(drop)
-}
-
-fn builder(
-    runtime: &Runtime,
-    weights_folder: &Path,
-    device: Device,
-    helpers: usize,
-) -> ort::Result<SessionBuilder> {
-    let provider = match device {
-        Device::Cpu => ep::CPU::default().with_arena_allocator(true).build(),
-        // The default search tries every algorithm for every new shape, which takes up to seconds.
-        Device::Cuda(number) => (ep::CUDA::default().with_device_id(number.into()))
-            .with_conv_algorithm_search(ep::cuda::ConvAlgorithmSearch::Heuristic)
-            .build(),
-    };
-    Ok(ort::session::Session::builder(&runtime.environment)?
-        // `ort` would let the runtime choose any device. A provider that is named, as next, comes first.
-        .with_auto_device(AutoDevicePolicy::PreferCPU)?
-        .with_execution_providers([provider.error_on_failure()])?
-        .with_intra_threads(1 + helpers)?
-        .with_inter_threads(1)?
-        .with_config_entry(
-            "session.model_external_initializers_file_folder_path",
-            Path::new(".").join(weights_folder).to_string_lossy(),
-        )?
-        // Helpers spin between the operators of a run, but not between runs, so an idle server is idle.
-        .with_config_entry("session.force_spinning_stop", "1")?
-        // A pattern is cached for every input shape, without bound, and callers choose the shapes.
-        .with_memory_pattern(false)?)
-}
-
-fn explain(error: &ort::Error, runtime: &Runtime) -> String {
-    let (message, version) = (without_source_paths(error.message()), runtime.version());
-    match error.code() {
-        ErrorCode::InvalidProtobuf | ErrorCode::NoModel => {
-            "it is not an ONNX model, or it is truncated or corrupt; copy or export it again".into()
-        }
-        _ if fault_in(&message).is_some() => {
-            format!(
-                "the device cannot take it; check its free memory and its driver. ONNX Runtime says: {message}"
-            )
-        }
-        _ if message.to_lowercase().contains("external") => {
-            format!(
-                "its external weights cannot be read; copy the weights file again. ONNX Runtime says: {message}"
-            )
-        }
-        _ => format!(
-            "ONNX Runtime {version} cannot run it; export it again with operators and an opset that this \
-             version supports, or set ORT_DYLIB_PATH to a newer one. It says: {message}"
-        ),
-    }
 }
 
 /// `None` for a value that is no tensor, or whose type the protocols lack.
@@ -176,10 +161,10 @@ fn spec(name: &str, kind: &ValueType, has_known_rank: bool) -> Option<TensorSpec
     Some(TensorSpec { name: name.into(), datatype: values::datatype(*ty)?, shape: dims })
 }
 
-fn cannot_carry(role: &str, outlet: &Outlet) -> String {
-    format!(
+fn cannot_carry(role: &str, outlet: &Outlet) -> Fault {
+    Fault::other(format_args!(
         "{role} `{}` is {}, which no protocol can carry; export it as a plain tensor",
         outlet.name(),
         outlet.dtype()
-    )
+    ))
 }

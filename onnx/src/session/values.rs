@@ -37,25 +37,37 @@ pub(super) fn keep(output: DynValue, inputs: &[SessionInputValue<'_>]) -> Result
     let datatype = output.dtype().tensor_type().and_then(datatype).ok_or_else(unsupported)?;
     let shape: Shape = output.shape().iter().map(|&length| length as usize).collect();
     let bytes = match_datatype!(datatype,
-           T => {
-               let output = Output::<T>(output.downcast()?);
-               // An input that the graph returns as it is comes back as the very buffer that was lent.
-               let is_lent = |input: &SessionInputValue<'_>| {
-                   input.dtype().tensor_type() == Some(T::into_tensor_element_type())
-    && input.try_extract_tensor::<T>().is_ok_and(|(_, lent)| lent.as_ptr().cast() == output.0.data_ptr())
-               };
-               if inputs.iter().any(is_lent) { Bytes::copy_from_slice(output.as_ref()) } else { Bytes::from_owner(output) }
-           },
-           String => {
-               let (mut bytes, mut string) = (Vec::new(), Vec::new());
-               for index in 0..shape.iter().product() {
-                   c_api::read_string(&output, index, &mut string)?;
-                   push_string(&mut bytes, &string);
-               }
-               bytes.into()
-           },
-       );
+        T => numbers(Output::<T>(output.downcast()?), inputs),
+        String => strings(&output, shape.iter().product())?,
+    );
     Tensor::from_bytes(datatype, &shape, bytes).map_err(Error::wrap)
+}
+
+/// An input that the graph returns as it is comes back as the very buffer that was lent, so that one is copied.
+fn numbers<T>(output: Output<T>, inputs: &[SessionInputValue<'_>]) -> Bytes
+where
+    T: Element + PrimitiveTensorElementType + 'static,
+{
+    let is_lent = |input: &SessionInputValue<'_>| {
+        input.dtype().tensor_type() == Some(T::into_tensor_element_type())
+            && input
+                .try_extract_tensor::<T>()
+                .is_ok_and(|(_, lent)| lent.as_ptr().cast() == output.0.data_ptr())
+    };
+    if inputs.iter().any(is_lent) {
+        Bytes::copy_from_slice(output.as_ref())
+    } else {
+        Bytes::from_owner(output)
+    }
+}
+
+fn strings(output: &DynValue, count: usize) -> Result<Bytes> {
+    let (mut bytes, mut string) = (Vec::new(), Vec::new());
+    for index in 0..count {
+        c_api::read_string(output, index, &mut string)?;
+        push_string(&mut bytes, &string);
+    }
+    Ok(bytes.into())
 }
 
 struct Output<T: Element + PrimitiveTensorElementType>(value::Tensor<T>);

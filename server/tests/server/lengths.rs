@@ -84,6 +84,44 @@ async fn padding_can_be_asked_for_with_the_values_that_suit_the_model() {
     server.check_together("m", &cases).await;
 }
 
+/// A decoder as Optimum exports it. It sums its cache and its ids, under the mask.
+const DECODER: &str = "
+    input input_ids INT64[batch,length]
+    input attention_mask INT64[batch,past+length]
+    input past_key_values.0.key FP32[batch,1,past,1]
+    const around INT64 [1,3]
+    const inner INT64 [2,3]
+    ids = Cast(input_ids) to=FP32
+    key = Unsqueeze(ids, around)
+    present.0.key = Concat(past_key_values.0.key, key) axis=2
+    weights = Cast(attention_mask) to=FP32
+    column = Unsqueeze(weights, around)
+    seen = Mul(present.0.key, column)
+    total = ReduceSum(seen, inner) keepdims=0
+    output total FP32[batch,1]
+    output present.0.key FP32[batch,1,past+length,1]";
+
+#[tokio::test]
+async fn a_decoder_is_batched_and_padded_only_while_its_cache_is_empty() {
+    let server = Server::start(&[("m", DECODER)], &format!("--max-batch-size 2 {WAIT_FOREVER}")).await;
+    assert_contains(server.verdict("m"), "it pads similar lengths to one");
+    let with_empty_cache = async |inputs: &str| {
+        let mut request = request(inputs);
+        let cache = jitney_tensor::Tensor::new::<f32>(&[1, 1, 0, 1], Vec::new()).unwrap();
+        request.inputs.push(("past_key_values.0.key".into(), cache));
+        let reply = server.infer_request("m", &request, true).await;
+        (reply.output(), reply.header("jitney-batch-size").to_owned())
+    };
+    let (short, long) = tokio::join!(
+        with_empty_cache("input_ids INT64 [[2]]; attention_mask INT64 [[1]]"),
+        with_empty_cache("input_ids INT64 [[3, 4]]; attention_mask INT64 [[1, 1]]"),
+    );
+    assert_eq!([short, long], ["FP32 [[2]]", "FP32 [[7]]"].map(|total| (tensor(total), "2".to_owned())));
+
+    let cached = "input_ids INT64 [[2]]; attention_mask INT64 [[1, 1]]; past_key_values.0.key FP32 [[[[5]]]]";
+    server.check_together("m", &[(cached, "FP32 [[7]]; FP32 [[[[5], [2]]]]", 1); 2]).await;
+}
+
 /// Report 11.
 #[tokio::test]
 async fn a_row_above_the_token_budget_runs_alone_and_the_next_is_served() {

@@ -28,7 +28,7 @@ use self::{
     environment::Environment,
     failure::Failure,
 };
-use crate::graph::Graph;
+use jitney_onnx::Graph;
 
 const DEFAULT_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];

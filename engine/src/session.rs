@@ -1,0 +1,58 @@
+//! A model that is ready to run.
+
+use std::sync::Arc;
+
+use jitney_tensor::{Signature, Tensor, TensorSpec};
+use parking_lot::Mutex;
+
+use crate::{Device, Fault};
+
+/// A run's inputs by position: the signature's, and then the optional ones. `None` leaves one out.
+pub type Inputs = [Option<Tensor>];
+
+/// Every run goes through this: callers', the probe's and the warm-up's. Several threads may run it at once.
+pub trait Session: Send + Sync {
+    /// The required inputs, and the outputs.
+    fn signature(&self) -> &Signature;
+
+    /// The inputs that have defaults.
+    fn optional_inputs(&self) -> &[TensorSpec] {
+        &[]
+    }
+
+    fn device(&self) -> Device;
+
+    /// Returns every output, in the signature's order.
+    fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault>;
+
+    /// Gives back the memory that it has kept from its largest runs. It may run `example` to do so.
+    fn release_memory(&self, _example: &Inputs) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// Lets another thread end a run early. It serves one run at a time.
+#[derive(Default)]
+pub struct Cancel(Mutex<Option<Arc<dyn Interrupt>>>);
+
+/// A session's own way to end one run. It must not block.
+pub trait Interrupt: Send + Sync {
+    fn interrupt(&self);
+}
+
+impl Cancel {
+    /// Interrupts the run that is under way, if there is one. A later run is not affected.
+    pub fn cancel(&self) {
+        if let Some(run) = &*self.0.lock() {
+            run.interrupt();
+        }
+    }
+
+    /// A session wraps its `work` in this, so that [`cancel`](Self::cancel) reaches it.
+    pub fn watch<T>(&self, run: Arc<dyn Interrupt>, work: impl FnOnce() -> T) -> T {
+        *self.0.lock() = Some(run);
+        let result = work();
+        *self.0.lock() = None;
+        result
+    }
+}

@@ -1,0 +1,11 @@
+//! A model that is loaded: what handlers call, and what its pool's workers run.
+
+mod model;
+mod placement;
+mod worker;
+
+pub(crate) use model::Loaded;
+pub use model::Model;
+pub use placement::{Placement, usable_cores};
+pub use worker::gpu_fault;
+pub(crate) use worker::{Sessions, Worker};

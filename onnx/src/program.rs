@@ -1,0 +1,95 @@
+//! An ONNX file as a [`Program`].
+
+use std::{
+    fs, io,
+    path::{Component, Path},
+    sync::Arc,
+};
+
+use jitney_engine::{Analysis, Device, Fault, Program, Session};
+use tempfile::TempDir;
+
+use crate::{Graph, analysis::RowFlow, library::Runtime, passes, session::OnnxSession};
+
+#[derive(Clone)]
+pub struct OnnxProgram {
+    runtime: Runtime,
+    graph: Graph,
+    /// ONNX Runtime maps external weights files, so overwriting one would change answers, and shortening it would
+    /// kill the process. It gets a private copy, and its mappings outlive that copy's names.
+    weights: Option<Arc<TempDir>>,
+    size: u64,
+}
+
+impl OnnxProgram {
+    /// `folder` holds the graph's external weights. An error is a sentence with a remedy.
+    pub fn seal(runtime: &Runtime, graph: Graph, folder: &Path) -> Result<Self, String> {
+        let files = graph.external_files();
+        for name in &files {
+            if !Path::new(name)
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+            {
+                return Err(format!(
+                    "its external weights file {name:?} is outside its folder; export it again"
+                ));
+            } else if !folder.join(name).exists() {
+                return Err(format!(
+                    "its external weights file {name:?} is missing; put it beside the model"
+                ));
+            }
+        }
+        let size = graph.bytes().len() as u64;
+        let mut program = Self { runtime: runtime.clone(), graph, weights: None, size };
+        if !files.is_empty() {
+            program.copy_weights(folder, &files).map_err(|error| {
+                format!("its external weights cannot be copied: {error}; point TMPDIR at a folder with room for them")
+            })?;
+        }
+        Ok(program)
+    }
+
+    fn copy_weights<'a>(
+        &mut self,
+        from: &Path,
+        files: impl IntoIterator<Item = &'a String>,
+    ) -> io::Result<()> {
+        let private = tempfile::Builder::new().prefix("jitney-weights-").tempdir()?;
+        for name in files {
+            let to = private.path().join(name);
+            fs::create_dir_all(to.parent().unwrap_or(&to))?;
+            self.size += fs::copy(from.join(name), to)?;
+        }
+        self.weights = Some(Arc::new(private));
+        Ok(())
+    }
+
+    /// The same weights, with an edited graph.
+    pub fn rewritten(&self, pass: impl FnOnce(&Graph) -> Graph) -> Self {
+        Self { graph: pass(&self.graph), ..self.clone() }
+    }
+}
+
+impl Program for OnnxProgram {
+    fn open(&self, device: Device, threads: usize) -> Result<Arc<dyn Session>, Fault> {
+        let weights = self.weights.as_deref().map(TempDir::path);
+        Ok(Arc::new(OnnxSession::open(&self.runtime, self.graph.bytes(), weights, device, threads)?))
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn analyse(&self, batched_inputs: &[(&str, usize)]) -> Option<Analysis> {
+        Some(RowFlow::trace(&self.graph, batched_inputs).into())
+    }
+
+    fn vocabulary(&self) -> Vec<String> {
+        self.graph.vocabulary()
+    }
+
+    fn with_free_batch_axis(&self, inputs: &[&str], rows: usize) -> Option<Arc<dyn Program>> {
+        let freed = || self.rewritten(|graph| passes::free_batch_axis(graph, inputs, rows));
+        self.graph.is_readable().then(|| Arc::new(freed()) as _)
+    }
+}
