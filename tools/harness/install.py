@@ -13,7 +13,7 @@ from pathlib import Path
 from tools.harness.paths import ENVIRONMENTS, ROOT
 from tools.harness.processes import Failure
 
-PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--root-user-action=ignore"]
 PERF_ANALYZER_GLIBC = (2, 38)
 
 

@@ -71,6 +71,8 @@ def python(module: str, arguments: list[str], interpreter: str | Path = BIN / "p
 
 
 def pytest(path: str, arguments: list[str]) -> int:
+    # Some clients bring plugins, which would slow every other suite's start by seconds.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     return call(BIN / "python", "-m", "pytest", "--quiet", f"tools/{path}", *arguments)
 
 
