@@ -1,34 +1,15 @@
 //! The `jitney` command: a batching inference server for ONNX models.
+//!
+//! Each folder uses only those before it: `base`, `telemetry`, `state`, `call`, `api`, `net`, `lifecycle`, `cli`.
 
-mod access;
-#[cfg(test)]
-mod allocations;
-mod app;
-mod banner;
-mod compression;
-mod connection;
-mod describe;
-mod failure;
-mod gate;
-mod grpc;
-mod in_force;
-mod inference;
-mod inspect;
-mod listener;
-mod logging;
-mod memory;
-mod metrics;
-mod offload;
-mod publisher;
-mod reclaim;
-mod registry;
-mod reloader;
-mod rest;
-mod routes;
-mod serve;
-mod statistics;
-mod status;
-mod text;
+mod api;
+mod base;
+mod call;
+mod cli;
+mod lifecycle;
+mod net;
+mod state;
+mod telemetry;
 
 use std::{
     io::{self, Write},
@@ -37,6 +18,11 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand};
 use jitney_models::runtime::{self, Build, Runtime};
+
+use crate::{
+    cli::{inspect, serve},
+    telemetry::logging,
+};
 
 #[cfg(not(test))]
 #[global_allocator]

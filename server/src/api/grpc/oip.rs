@@ -1,0 +1,152 @@
+//! `inference.GRPCInferenceService`.
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{Router, response::Response, routing::post};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use jitney_protocol::{
+    oip::grpc::{decode_request, encode_response, final_response_parameters},
+    pb::inference::*,
+};
+
+use super::{
+    call::{Call, Refusal, decode, reply, reply_stream, unary},
+    framing::frame,
+};
+use crate::{
+    api::compression::Coding,
+    base::{failure::Failure, memory::Lease},
+    call::{
+        describe,
+        infer::{Arrival, Ride},
+    },
+    state::app::{App, Phase},
+    telemetry::metrics::Protocol,
+};
+
+pub const SERVICE: &str = "inference.GRPCInferenceService";
+
+/// How many of a stream's requests may be unanswered before it stops being read.
+const STREAM_WINDOW: usize = 256;
+
+pub fn router() -> Router<Arc<App>> {
+    let methods = [
+        ("ModelInfer", post(infer)),
+        ("ModelStreamInfer", post(stream_infer)),
+        (
+            "ServerLive",
+            unary(|app, ServerLiveRequest {}| Ok(ServerLiveResponse { live: app.fatal_fault().is_none() })),
+        ),
+        (
+            "ServerReady",
+            unary(|app, ServerReadyRequest {}| Ok(ServerReadyResponse { ready: app.is_ready() })),
+        ),
+        ("ServerMetadata", unary(|_, ServerMetadataRequest {}| Ok(describe::server()))),
+        ("ModelReady", unary(model_ready)),
+        ("ModelMetadata", unary(model_metadata)),
+        ("ModelConfig", unary(model_config)),
+        ("ModelStatistics", unary(model_statistics)),
+        (
+            "RepositoryIndex",
+            unary(|app, request: RepositoryIndexRequest| Ok(describe::index(app, request.ready))),
+        ),
+        ("RepositoryModelLoad", post(async |call| load_or_unload(call, true).await)),
+        ("RepositoryModelUnload", post(async |call| load_or_unload(call, false).await)),
+    ];
+    super::service(SERVICE, methods)
+}
+
+/// Triton's clients expect `false` for an unknown model, not an error.
+fn model_ready(app: &App, request: ModelReadyRequest) -> Result<ModelReadyResponse, Failure> {
+    Ok(ModelReadyResponse { ready: app.is_model_ready(&request.name, &request.version).unwrap_or(false) })
+}
+
+fn model_metadata(app: &App, request: ModelMetadataRequest) -> Result<ModelMetadataResponse, Failure> {
+    app.model(&request.name, &request.version).map(|served| describe::metadata(app, &served))
+}
+
+fn model_config(app: &App, request: ModelConfigRequest) -> Result<ModelConfigResponse, Failure> {
+    Ok(ModelConfigResponse {
+        config: Some(describe::config(app, &*app.model(&request.name, &request.version)?)),
+    })
+}
+
+fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelStatisticsResponse, Failure> {
+    describe::statistics(app, &request.name, &request.version)
+}
+
+async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, Refusal> {
+    let (request, _) = call.only_message::<RepositoryModelRequest>().await?;
+    let name = if request.model_name.is_empty() { &request.repository_name } else { &request.model_name };
+    call.app.load_or_unload(name, is_wanted, request.parameters.keys()).await?;
+    Ok(reply(frame(&RepositoryModelResponse {}, call.coding)?, call.coding))
+}
+
+async fn infer(mut call: Call) -> Result<Response, Refusal> {
+    let arrival = Arrival { deadline: call.deadline, ..Arrival::now(Protocol::Grpc) };
+    let message = call.only_message().await;
+    let (framed, ride) = run(&call.app, arrival, message, |response| frame(&response, call.coding)).await?;
+    let mut response = reply(framed, call.coding);
+    ride.write_headers(response.headers_mut());
+    Ok(response)
+}
+
+async fn run(
+    app: &App,
+    arrival: Arrival,
+    message: Result<(ModelInferRequest, Lease), Failure>,
+    encode: impl FnOnce(ModelInferResponse) -> Result<Vec<u8>, jitney_protocol::Error>,
+) -> Result<(Bytes, Ride), Failure> {
+    let found = message.and_then(|(message, lease)| {
+        Ok((app.model(&message.model_name, &message.model_version)?, message, lease))
+    });
+    let (served, message, lease) = found.inspect_err(|failure| app.count_stray(Protocol::Grpc, failure))?;
+    let decode = async {
+        let lease = lease.move_to(&served.account)?;
+        Ok((decode_request(message, app.max_request_size())?, lease, ()))
+    };
+    served
+        .infer(arrival, decode, |response, lease, ()| {
+            Ok(lease.follow_reply(encode(encode_response(response))?))
+        })
+        .await
+}
+
+/// Requests are read ahead, so that one stream can fill a batch, and are answered in order.
+async fn stream_infer(Call { app, mut messages, coding, deadline }: Call) -> Response {
+    messages.may_rest = true;
+    let (mut phase, last_phase) = (app.watch_phase(), app.watch_phase());
+    let requests =
+        stream::unfold(messages, |mut messages| async { Some((messages.next().await?, messages)) });
+    let replies = requests
+        .take_until(async move { drop(phase.wait_for(|phase| *phase == Phase::Draining).await) })
+        .map(move |message| answer_on_stream(app.clone(), message, coding, deadline))
+        .buffered(STREAM_WINDOW);
+    reply_stream(replies, coding, move || (*last_phase.borrow() == Phase::Draining).then(Failure::draining))
+}
+
+async fn answer_on_stream(
+    app: Arc<App>,
+    message: Result<(Bytes, Lease), Failure>,
+    coding: Option<Coding>,
+    deadline: Option<Instant>,
+) -> Bytes {
+    let arrival = Arrival { deadline, ..Arrival::now(Protocol::Grpc) };
+    let encode = |error_message, response| {
+        let infer_response = Some(ModelInferResponse { parameters: final_response_parameters(), ..response });
+        frame(&ModelStreamInferResponse { error_message, infer_response }, coding)
+    };
+    let message = message.and_then(|message| decode::<ModelInferRequest>(message, &app));
+    let id = message.as_ref().map(|(message, _)| message.id.clone()).unwrap_or_default();
+    match run(&app, arrival, message, |response| encode(String::new(), response)).await {
+        Ok((framed, _)) => framed,
+        Err(failure) => {
+            failure.log(&format!("{id:.128}"), "ModelStreamInfer");
+            let framed = encode(failure.message, ModelInferResponse { id, ..ModelInferResponse::default() });
+            app.common_account
+                .lease()
+                .follow_reply(framed.expect("an id that fitted in a request fits in a reply"))
+        }
+    }
+}

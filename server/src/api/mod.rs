@@ -1,0 +1,7 @@
+//! The routes. Each handler decodes a request, makes one call and encodes the reply.
+
+pub mod compression;
+pub mod grpc;
+pub mod rest;
+pub mod routes;
+pub mod status;

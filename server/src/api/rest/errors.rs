@@ -1,0 +1,78 @@
+//! A failure as each REST API's clients expect it.
+
+use axum::response::{IntoResponse, Response};
+use http::{
+    HeaderValue, StatusCode,
+    header::{RETRY_AFTER, WWW_AUTHENTICATE},
+};
+use serde_json::json;
+
+use super::Json;
+use crate::base::failure::{Cause, Failure};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Plain,
+    OpenAi,
+    /// That of text-embeddings-inference.
+    Rerank,
+}
+
+impl Dialect {
+    pub fn of(path: &str) -> Self {
+        match path {
+            "/v1/embeddings" | "/embeddings" | "/v1/models" => Self::OpenAi,
+            "/rerank" => Self::Rerank,
+            _ => Self::Plain,
+        }
+    }
+
+    pub fn status(self, cause: Cause) -> StatusCode {
+        match cause {
+            Cause::Invalid => StatusCode::BAD_REQUEST,
+            Cause::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Cause::Stalled => StatusCode::REQUEST_TIMEOUT,
+            Cause::NotFound => StatusCode::NOT_FOUND,
+            Cause::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Cause::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Cause::Unavailable if self == Self::OpenAi => StatusCode::TOO_MANY_REQUESTS,
+            Cause::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Cause::Expired => StatusCode::GATEWAY_TIMEOUT,
+            Cause::Unsupported => StatusCode::NOT_IMPLEMENTED,
+            Cause::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    pub fn reply(self, failure: Failure) -> Response {
+        let (cause, message) = (failure.cause, &failure.message);
+        let (kind, code, rerank_kind) = match cause {
+            Cause::Unavailable => ("rate_limit_error", Some("rate_limit_exceeded"), "Overloaded"),
+            Cause::Expired | Cause::Internal => ("server_error", None, "Backend"),
+            Cause::Unauthenticated => ("invalid_request_error", Some("invalid_api_key"), "Validation"),
+            Cause::NotFound => ("invalid_request_error", Some("model_not_found"), "Validation"),
+            _ => ("invalid_request_error", None, "Validation"),
+        };
+        let body = match self {
+            Self::Plain => json!({ "error": message }),
+            Self::OpenAi => {
+                json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })
+            }
+            Self::Rerank => json!({ "error": message, "error_type": rerank_kind }),
+        };
+        let mut response = (self.status(cause), Json(body)).into_response();
+        response.headers_mut().extend(match cause {
+            Cause::Unavailable => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
+            Cause::Unauthenticated => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            _ => None,
+        });
+        // For the gate, which logs it.
+        response.extensions_mut().insert(failure);
+        response
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        Dialect::Plain.reply(self)
+    }
+}

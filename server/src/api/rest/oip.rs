@@ -1,0 +1,157 @@
+//! The Open Inference Protocol under `/v2`.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    response::Response,
+    routing::{get, post},
+};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use jitney_models::Model;
+use jitney_protocol::{
+    InferRequest, headers,
+    oip::rest::{decode_headerless, decode_request, encode_request, encode_response, may_have_priority},
+    pb::{Int64, to_json},
+};
+use serde_json::json;
+
+use super::{
+    JSON, Json, Operation, Route,
+    monitoring::readiness,
+    reply,
+    target::Target,
+    upload::{Upload, decode_json, encoded_reply},
+};
+use crate::{
+    base::failure::{Cause, Failure},
+    call::{describe, infer::Arrival},
+    state::app::App,
+    telemetry::metrics::Protocol,
+};
+
+const BINARY: HeaderValue = HeaderValue::from_static("application/octet-stream");
+const JSON_LENGTH: HeaderName = HeaderName::from_static(headers::JSON_LENGTH);
+
+type Shared = State<Arc<App>>;
+
+pub fn routes() -> Vec<Route> {
+    let server = get(async || json_of(&describe::server()));
+    let all_statistics = get(statistics);
+    let per_model = [
+        ("/infer", post(infer), Operation::post("Run a model", "InferRequest", "InferResponse")),
+        ("", get(metadata), Operation::get("A model's inputs and outputs", "ModelMetadata")),
+        ("/ready", get(model_ready), Operation::get("A model's readiness", "Ready")),
+        ("/config", get(config), Operation::get("A model's configuration, in Triton's form", "ModelConfig")),
+        ("/stats", get(statistics), Operation::get("A model's statistics", "Statistics")),
+        ("/example", get(example), Operation::get("A request that the model accepts", "InferRequest")),
+    ];
+    let others = [
+        Route::new(
+            "/v2",
+            server.clone(),
+            Operation::get("The server's version and extensions", "ServerMetadata"),
+        ),
+        Route::hidden("/v2/", server),
+        Route::new(
+            "/v2/models/stats",
+            all_statistics,
+            Operation::get("Every model's statistics", "Statistics"),
+        ),
+    ];
+    let per_model = per_model
+        .into_iter()
+        .flat_map(|(tail, handler, operation)| Route::per_model("/v2", tail, handler, operation));
+    per_model.chain(others).collect()
+}
+
+async fn infer(State(app): Shared, target: Target, request: Request) -> Result<Response, Failure> {
+    let mut upload = Upload::new(request);
+    let served = target.find(&app).inspect_err(|failure| app.count_stray(Protocol::Rest, failure))?;
+    let decode = async {
+        let mut lease = served.account.lease();
+        let body = upload.read(&app, &mut lease).await?;
+        let json_length = json_length(&upload.headers)?;
+        served
+            .check_room()
+            .or_else(|refusal| may_have_priority(&body, json_length).then_some(()).ok_or(refusal))?;
+        let request = match json_length {
+            Some(0) => decode_headerless(body, &served.model.signature().inputs)?,
+            length => decode_json(&app, length.unwrap_or(usize::MAX).min(body.len()), &mut lease, |limit| {
+                decode_request(&body, length, limit)
+            })?,
+        };
+        Ok((request, lease, upload.reply_coding()))
+    };
+    let (mut response, ride) = served
+        .infer(Arrival::now(Protocol::Rest), decode, |response, lease, coding| {
+            let body = encode_response(&response)?;
+            let mut response =
+                encoded_reply(body.json_length.map_or(JSON, |_| BINARY), body.bytes, coding, lease);
+            if let Some(length) = body.json_length {
+                response.headers_mut().insert(JSON_LENGTH, length.into());
+            }
+            Ok(response)
+        })
+        .await?;
+    ride.write_headers(response.headers_mut());
+    Ok(response)
+}
+
+fn json_length(headers: &HeaderMap) -> Result<Option<usize>, Failure> {
+    let parse = |value: &HeaderValue| {
+        let problem =
+            || format!("Inference-Header-Content-Length must be a number of bytes, but got {value:?}");
+        value
+            .to_str()
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| Failure::new(Cause::Invalid, problem()))
+    };
+    headers.get(JSON_LENGTH).map(parse).transpose()
+}
+
+async fn metadata(State(app): Shared, target: Target) -> Result<Json, Failure> {
+    Ok(json_of(&describe::metadata(&app, &*target.find(&app)?)))
+}
+
+async fn model_ready(State(app): Shared, target: Target) -> Result<Response, Failure> {
+    let name = target.get("model");
+    Ok(readiness(app.is_model_ready(name, target.get("version"))?, json!({ "name": name })))
+}
+
+async fn config(State(app): Shared, target: Target) -> Result<Json, Failure> {
+    Ok(json_of(&describe::config(&app, &*target.find(&app)?)))
+}
+
+async fn statistics(State(app): Shared, target: Target) -> Result<Json, Failure> {
+    Ok(json_of(&describe::statistics(&app, target.get("model"), target.get("version"))?))
+}
+
+async fn example(State(app): Shared, target: Target) -> Result<Response, Failure> {
+    let body = example_body(&target.find(&app)?.model);
+    let none = || {
+        Failure::new(
+            Cause::NotFound,
+            "there is no example, since the model refused made-up inputs or has `sample_inputs`",
+        )
+    };
+    Ok(reply(JSON, body.ok_or_else(none)?))
+}
+
+/// `None` also for one that is too long to copy, which is better fetched from the server.
+pub fn short_example_body(model: &Model) -> Option<String> {
+    const LONGEST: usize = 600;
+    let elements: usize = model.example()?.iter().map(|(_, tensor)| tensor.len()).sum();
+    let body = (elements < LONGEST).then(|| example_body(model))?.filter(|body| body.len() <= LONGEST)?;
+    String::from_utf8(body).ok()
+}
+
+fn example_body(model: &Model) -> Option<Vec<u8>> {
+    let request = InferRequest { inputs: model.example()?, ..InferRequest::default() };
+    Some(encode_request(&request, false).ok()?.bytes)
+}
+
+pub(super) fn json_of(message: &impl prost::Name) -> Json {
+    Json(to_json(message, Int64::Number))
+}

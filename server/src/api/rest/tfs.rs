@@ -1,0 +1,108 @@
+//! TF Serving's API under `/v1/models`.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    response::Response,
+    routing::{get, post},
+};
+use jitney_protocol::{
+    pb::{Int64, to_json},
+    tfs::{
+        metadata,
+        rest::{decode_request, encode_response},
+    },
+};
+
+use super::{
+    JSON, Json, Operation, Route,
+    target::Target,
+    upload::{Upload, decode_json, encoded_reply},
+};
+use crate::{
+    base::failure::{Cause, Failure},
+    call::{
+        describe,
+        infer::{Arrival, Served},
+    },
+    state::{app::App, registry::Choice},
+    telemetry::metrics::Protocol,
+};
+
+pub fn routes() -> Vec<Route> {
+    let predicting = Operation::post("Run a model, as in TF Serving", "PredictRequest", "PredictResponse");
+    let per_model = [
+        ("", post(predict), predicting.with_verb(":predict")),
+        ("", get(status), Operation::get("A model's status, as in TF Serving", "ModelStatus")),
+        (
+            "/metadata",
+            get(signature),
+            Operation::get("A model's signature, as in TF Serving", "SignatureMetadata"),
+        ),
+    ];
+    let routes = per_model.into_iter().flat_map(|(tail, handler, operation)| {
+        let labelled =
+            Route::hidden(&format!("/v1/models/{{model}}/labels/{{label}}{tail}"), handler.clone());
+        Route::per_model("/v1", tail, handler, operation).into_iter().chain([labelled])
+    });
+    routes.collect()
+}
+
+fn find(app: &App, target: &Target, verb: Option<&str>) -> Result<Arc<Served>, Failure> {
+    parse(target, verb).and_then(|(name, choice)| app.registry().find(name, choice))
+}
+
+/// Checks that the path ends in `verb`. A router cannot match part of a segment.
+fn parse<'a>(target: &'a Target, verb: Option<&str>) -> Result<(&'a str, Choice<'a>), Failure> {
+    let mut parts @ [_, _, _] = ["model", "version", "label"].map(|parameter| target.get(parameter));
+    let last = parts.iter_mut().rfind(|part| !part.is_empty()).expect("the router matches no empty segment");
+    let given = last.rsplit_once(':').filter(|(_, verb)| ["predict", "classify", "regress"].contains(verb));
+    let invalid = |message: &str| Err(Failure::new(Cause::Invalid, message));
+    match (given, verb) {
+        (Some((head, given)), Some(verb)) if given == verb => *last = head,
+        (Some((_, other)), Some(_)) => return Err(describe::only_predict(&format!("`:{other}`"))),
+        (Some(_), None) => return invalid("a path that ends in a verb such as `:predict` takes POST"),
+        (None, Some(_)) => return invalid("POST needs a path that ends in `:predict`"),
+        (None, None) => {}
+    }
+
+    let [name, version, label] = parts;
+    if !target.get("version").is_empty() && !version.parse::<i64>().is_ok_and(|version| version >= 0) {
+        return invalid(&format!("a version must be a number, but got `{version:.40}`"));
+    }
+    Ok((name, if target.get("label").is_empty() { Choice::of(version) } else { Choice::Label(label) }))
+}
+
+async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) -> Result<Response, Failure> {
+    let mut upload = Upload::new(request);
+    let served = find(&app, &target, Some("predict"))
+        .inspect_err(|failure| app.count_stray(Protocol::TfsRest, failure))?;
+    let model = &served.model;
+    let decode = async {
+        served.check_room()?;
+        let mut lease = served.account.lease();
+        let body = upload.read(&app, &mut lease).await?;
+        let (all, required) = (&model.full_signature().inputs, &model.signature().inputs);
+        let (request, form) =
+            decode_json(&app, body.len(), &mut lease, |limit| decode_request(&body, all, required, limit))?;
+        Ok((request, lease, (form, upload.reply_coding())))
+    };
+    let (mut response, ride) = served
+        .infer(Arrival::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
+            Ok(encoded_reply(JSON, encode_response(&response, form)?, coding, lease))
+        })
+        .await?;
+    ride.write_headers(response.headers_mut());
+    Ok(response)
+}
+
+async fn status(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {
+    let (name, choice) = parse(&target, None)?;
+    Ok(Json(to_json(&describe::tfs_status(&app, name, choice)?, Int64::String)))
+}
+
+async fn signature(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {
+    let served = find(&app, &target, None)?;
+    Ok(Json(metadata::encode_json(&describe::tfs_model_spec(&served, ""), served.model.signature())))
+}

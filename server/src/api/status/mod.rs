@@ -1,0 +1,50 @@
+//! The status page. Its files hold no data, so they need no key. The `status.json` that it polls does.
+
+mod report;
+
+use std::sync::Arc;
+
+use axum::{extract::State, response::IntoResponse, routing::get};
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+
+use crate::{
+    api::rest::{Json, Route},
+    base::offload::offload,
+    state::app::App,
+};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 6] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/status/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/status/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/status/model.js", SCRIPT, include_str!("page/model.js")),
+    ("/status/charts.js", SCRIPT, include_str!("page/charts.js")),
+    ("/status/request.js", SCRIPT, include_str!("page/request.js")),
+];
+/// The page shows names from models' files. Should one ever be taken for markup, it can still run nothing.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+                      form-action 'none'; base-uri 'none'; frame-ancestors 'none'";
+
+pub fn routes() -> Vec<Route> {
+    let files = FILES.map(|(path, content_type, text)| {
+        let headers = [
+            (CONTENT_TYPE, content_type),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        Route::hidden(path, get(async move || (headers, text)))
+    });
+    files.into_iter().chain([Route::hidden("/status.json", get(status))]).collect()
+}
+
+pub fn is_page(path: &str) -> bool {
+    FILES.iter().any(|(own, ..)| *own == path)
+}
+
+async fn status(State(app): State<Arc<App>>) -> impl IntoResponse {
+    offload(app.likely_report_bytes(), || {
+        ([(CACHE_CONTROL, "no-store")], Json(report::of(&app))).into_response()
+    })
+}

@@ -1,0 +1,161 @@
+//! Why a request failed, and how gRPC says so.
+
+use std::time::{Duration, Instant};
+
+use jitney_batcher::Error as BatchError;
+use jitney_models::{Fault, FaultKind, Model};
+use jitney_tensor::SignatureError;
+use tonic::Code;
+
+use crate::telemetry::{logging::Throttle, metrics::Outcome};
+
+/// gRPC clients drop a reply whose metadata is above 8 KiB, and a byte may triple when it is escaped.
+const LONGEST_MESSAGE: usize = 2000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Invalid,
+    Unauthenticated,
+    /// The caller stopped sending.
+    Stalled,
+    NotFound,
+    WrongMethod,
+    /// Too large ever to be served, so a retry is useless.
+    TooLarge,
+    /// A retry may succeed.
+    Unavailable,
+    Expired,
+    Unsupported,
+    Internal,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        if message.len() > LONGEST_MESSAGE {
+            message.replace_range(message.floor_char_boundary(LONGEST_MESSAGE).., "...");
+        }
+        Self { cause, message }
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        let message = format!(
+            "the request is larger than the limit of {limit} bytes; send less or raise `max_request_size`"
+        );
+        Self::new(Cause::TooLarge, message)
+    }
+
+    pub fn stalled(pause: Duration) -> Self {
+        Self::new(
+            Cause::Stalled,
+            format!(
+                "nothing more of the request came for {pause:?}; send it without pauses, or raise `body_timeout`"
+            ),
+        )
+    }
+
+    pub fn loading() -> Self {
+        Self::new(Cause::Unavailable, "the server is still loading its models; retry shortly")
+    }
+
+    pub fn draining() -> Self {
+        Self::new(Cause::Unavailable, "the server is shutting down; retry on another replica")
+    }
+
+    /// Puts names to the positions that the batcher speaks of.
+    pub fn from_batcher(error: BatchError, model: &Model) -> Self {
+        let (name, signature) = (model.name(), model.signature());
+        let (cause, message) = match error {
+            BatchError::TooLarge { .. } => (Cause::TooLarge, error.to_string()),
+            BatchError::QueueFull { .. } | BatchError::WouldBeLate { .. } | BatchError::TooManyRetries => {
+                (Cause::Unavailable, format!("model `{name}`: {error}"))
+            }
+            BatchError::Expired { .. } => (Cause::Expired, format!("model `{name}`: {error}")),
+            BatchError::Closed => return Self::draining(),
+            BatchError::Function(error)
+                if error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Data) =>
+            {
+                (Cause::Invalid, format!("model `{name}` failed on this input: {error}"))
+            }
+            BatchError::OutputRows { output, shape, rows } => {
+                let output = &signature.outputs[output].name;
+                let problem =
+                    format!("model `{name}` gave output `{output}` the shape {shape:?} for {rows} rows");
+                (
+                    Cause::Internal,
+                    format!("{problem}, so it has no batch axis to cut along; set `merge_requests` to false"),
+                )
+            }
+            other => (Cause::Internal, format!("model `{name}`: {other}")),
+        };
+        Self::new(cause, message)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.cause {
+            Cause::Invalid
+            | Cause::Unauthenticated
+            | Cause::Stalled
+            | Cause::NotFound
+            | Cause::WrongMethod
+            | Cause::TooLarge
+            | Cause::Unsupported => Outcome::Invalid,
+            Cause::Unavailable => Outcome::Refused,
+            Cause::Expired => Outcome::Expired,
+            Cause::Internal => Outcome::Failed,
+        }
+    }
+
+    /// Fields are quoted, since they may hold a caller's text. Each cause has its own allowance of lines, so a flood
+    /// of refusals hides no fault.
+    pub fn log(&self, request_id: &str, path: &str) {
+        static THROTTLES: [Throttle; Cause::Internal as usize + 1] = [const { Throttle::new() }; _];
+        let (error, path) = (self.message.as_str(), &path[..path.floor_char_boundary(LONGEST_MESSAGE)]);
+        let pass = || THROTTLES[self.cause as usize].pass(Instant::now());
+        if self.outcome() == Outcome::Invalid && self.cause != Cause::Unauthenticated {
+            tracing::debug!(request_id, path, error, "a request was invalid");
+        } else if let Some(suppressed) = pass() {
+            match self.cause {
+                Cause::Internal => tracing::error!(request_id, path, error, suppressed, "a request failed"),
+                _ => tracing::warn!(request_id, path, error, suppressed, "a request was not served"),
+            }
+        }
+    }
+}
+
+impl From<Failure> for tonic::Status {
+    fn from(failure: Failure) -> Self {
+        let code = match failure.cause {
+            Cause::Invalid => Code::InvalidArgument,
+            Cause::NotFound => Code::NotFound,
+            Cause::TooLarge => Code::ResourceExhausted,
+            Cause::Unavailable => Code::Unavailable,
+            Cause::Unauthenticated => Code::Unauthenticated,
+            Cause::Expired | Cause::Stalled => Code::DeadlineExceeded,
+            Cause::WrongMethod | Cause::Unsupported => Code::Unimplemented,
+            Cause::Internal => Code::Internal,
+        };
+        Self::new(code, failure.message)
+    }
+}
+
+impl From<jitney_protocol::Error> for Failure {
+    fn from(error: jitney_protocol::Error) -> Self {
+        match error {
+            jitney_protocol::Error::Invalid(message) => Self::new(Cause::Invalid, message),
+            jitney_protocol::Error::TooLarge { .. } => Self::new(Cause::TooLarge, error.to_string()),
+        }
+    }
+}
+
+impl From<SignatureError> for Failure {
+    fn from(error: SignatureError) -> Self {
+        Self::new(Cause::Invalid, error.to_string())
+    }
+}

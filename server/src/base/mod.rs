@@ -1,0 +1,5 @@
+//! What every other folder needs: failures, outcomes, the memory budget and a way to do heavy work.
+
+pub mod failure;
+pub mod memory;
+pub mod offload;

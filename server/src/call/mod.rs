@@ -1,0 +1,6 @@
+//! What a handler asks of the server, whatever its protocol: run a model, or describe one.
+
+pub mod describe;
+pub mod infer;
+pub mod settings;
+pub mod task;

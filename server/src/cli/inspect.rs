@@ -1,0 +1,174 @@
+//! `jitney inspect`: what `serve` would find out about each model, and the settings that it would choose.
+
+use std::io::{self, Write};
+
+use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
+use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
+use jitney_models::{
+    Catalog, Model, Observers, Occasion,
+    runtime::{Runtime, count_gpus},
+};
+use serde_json::{Value, json};
+use toml::Table;
+
+use crate::call::{
+    describe,
+    settings::{self, InForce},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    serve: ServeArgs,
+    /// Print JSON, one line per model
+    #[arg(long, conflicts_with = "toml")]
+    json: bool,
+    /// Print a file that `jitney serve --config` takes
+    #[arg(long)]
+    toml: bool,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.survey()?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let mut catalog = Catalog::new(Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?);
+    catalog.reconcile(&config, Occasion::StartUp, &mut Unobserved);
+    let (models, problem) =
+        (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
+    let text = match (args.json, args.toml) {
+        (true, _) => models.iter().map(|model| format!("{}\n", as_json(model))).collect(),
+        (_, true) => as_toml(models)?,
+        _ => models.iter().map(as_text).collect::<Vec<_>>().join("\n"),
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    problem.map_or(Ok(()), |problem| Err(anyhow::anyhow!("{}", problem.for_operator())))
+}
+
+struct Unobserved;
+
+impl Observer for Unobserved {
+    fn batch_finished(&self, _: &BatchReport) {}
+}
+
+impl Observers for Unobserved {
+    type Observer = Self;
+
+    fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Self {
+        Self
+    }
+}
+
+fn as_text(model: &Model) -> String {
+    let mut lines = vec![format!("{} {}", model.name(), model.batching())];
+    lines.extend(model.text().map(|text| format!("{} {}", model.name(), text.summary())));
+    let signature = model.signature();
+    for (heading, specs) in [
+        ("Inputs", &signature.inputs[..]),
+        ("Optional inputs", model.optional_inputs()),
+        ("Outputs", &signature.outputs),
+    ] {
+        lines.extend((!specs.is_empty()).then(|| format!("\n{heading}")));
+        lines.extend(specs.iter().map(|spec| match model.classes().get(&spec.name) {
+            Some(classes) => format!("  {spec}, for the classes {classes:?}"),
+            None => format!("  {spec}"),
+        }));
+    }
+    lines.extend(model.queue().cost_curve().map(draw));
+    lines.extend(
+        model.lone_caller_threads().map(|threads| format!("\nA lone caller runs on {threads} threads.")),
+    );
+    lines.push("\nSettings".into());
+    lines.extend(
+        settings::all(model).map(|InForce { name, value, origin }| {
+            format!("  {name} = {value}  # {}", origin.for_operator())
+        }),
+    );
+    lines.iter().map(|line| crate::cli::banner::printable(line) + "\n").collect()
+}
+
+/// A bar for each measured size, as long as its throughput. Where the bars stop growing, batching stops paying.
+fn draw(curve: &CostCurve) -> String {
+    const WIDTH: f64 = 40.0;
+    let rate = |point: &CostPoint| point.rows as f64 / point.time.as_secs_f64().max(1e-9);
+    let best = curve.points().iter().map(rate).fold(0.0, f64::max);
+    let bars = curve.points().iter().map(|point @ CostPoint { rows, length, time, .. }| {
+        let size = if *length == 0 { format!("{rows}") } else { format!("{rows} × {length}") };
+        let bar = "█".repeat((WIDTH * rate(point) / best).ceil() as usize);
+        format!("\n  {size:>13} {time:>9.1?} {:>10.0}  {bar}", rate(point))
+    });
+    let size = if curve.points()[0].length == 0 { "rows" } else { "rows × length" };
+    format!("\nCost on one worker\n  {size:>13} {:>9} {:>10}{}", "a run", "rows/s", bars.collect::<String>())
+}
+
+fn as_json(model: &Model) -> Value {
+    let point =
+        |it: &CostPoint| json!({ "rows": it.rows, "length": it.length, "seconds": it.time.as_secs_f64() });
+    let (verdict, mut signature) = (model.verdict(), describe::signature(model));
+    json!({
+        "name": model.name(),
+        "version": model.version(),
+        "inputs": signature["inputs"].take(),
+        "optional_inputs": signature["optional_inputs"].take(),
+        "outputs": signature["outputs"].take(),
+        "text": model.text().map_or_else(|reason| reason, |text| text.summary()),
+        "classes": model.classes(),
+        "verdict": {
+            "summary": model.batching(),
+            "merge_requests": verdict.merges(),
+            "reason": verdict.merge_requests.reason,
+            "pad_variable_length_inputs": verdict.pads(),
+            "padding_reason": verdict.pad_variable_length_inputs.as_ref().map(|decision| &decision.reason),
+        },
+        "cost_curve": model.queue().cost_curve().map(|curve| curve.points().iter().map(point).collect::<Value>()),
+        "lone_caller_threads": model.lone_caller_threads(),
+        "settings": table(settings::all(model)),
+    })
+}
+
+/// Paths are absolute, so that the file works wherever it is saved.
+fn as_toml(models: &[Model]) -> anyhow::Result<String> {
+    let (mut comments, mut pools, mut entries) = (String::new(), Table::new(), Table::new());
+    for model in models {
+        comments += &format!(
+            "# {}\n",
+            crate::cli::banner::printable(&format!("{} {}", model.name(), model.batching()))
+        );
+        anyhow::ensure!(
+            !entries.contains_key(model.name())
+                && model.config().declared == Default::default()
+                && model.version() == 1,
+            "a file cannot stand in for the versions and `config.pbtxt` of `{}`; leave out `--toml`",
+            model.name()
+        );
+        let path = match &model.config().source {
+            Source::File(path) => std::path::absolute(path)?.display().to_string(),
+            Source::Hub(_) => model.config().source.to_string(),
+            Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
+        };
+        // Thread counts that are written down would take the idle cores from lone callers.
+        if model.placement().for_lone_caller.is_none() {
+            pools.insert(model.shared_name().into(), table(settings::of_pool(model)).into());
+        }
+        let mut entry: Table =
+            [("path".to_owned(), path.into())].into_iter().chain(table(settings::of_queue(model))).collect();
+        // A verdict that is written down would outlive the file that it was reached on.
+        let config = model.config();
+        for (name, given) in [
+            ("merge_requests", config.merge_requests),
+            ("pad_variable_length_inputs", config.pad_variable_length_inputs),
+        ] {
+            entry.insert(name.into(), given.map_or("auto".into(), Into::into));
+        }
+        entries.insert(model.name().into(), entry.into());
+    }
+    let sections =
+        [("batching", pools), ("models", entries)].into_iter().filter(|(_, section)| !section.is_empty());
+    Ok(format!(
+        "{comments}\n{}",
+        Table::from_iter(sections.map(|(name, section)| (name.into(), section.into())))
+    ))
+}
+
+fn table(settings: impl IntoIterator<Item = InForce>) -> Table {
+    settings.into_iter().map(|InForce { name, value, .. }| (name.to_owned(), value)).collect()
+}

@@ -1,0 +1,7 @@
+//! The commands.
+
+#[cfg(test)]
+mod allocations;
+pub mod banner;
+pub mod inspect;
+pub mod serve;

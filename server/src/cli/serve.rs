@@ -1,0 +1,149 @@
+//! The life of a server: listen, load, serve, drain.
+
+use std::{
+    io::{self, Write},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use jitney_config::{ServeArgs, Setup};
+use jitney_models::{State, runtime::count_gpus};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    cli::banner,
+    lifecycle::reloader::Reloader,
+    net::listener::{Listeners, Role},
+    state::app::{App, Phase},
+    telemetry::logging,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub serve: ServeArgs,
+    /// Load everything, report, and exit: with 1 if any model does not load
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(Args { serve: args, check }: Args) -> anyhow::Result<()> {
+    let setup = Setup::read(&args, |name| std::env::var_os(name), count_gpus)?;
+    logging::start(setup.server.logs_json);
+    if check {
+        return report(args, setup);
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("io").enable_all().build()?;
+    runtime.block_on(serve(args, setup))
+}
+
+fn report(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
+    let (app, _) = App::new(setup.server.clone())?;
+    let reloader = Reloader::start(args, setup, app)?;
+    io::stdout().write_all(banner::report(reloader.catalog()).as_bytes())?;
+    let failures = reloader.catalog().statuses().iter().filter(|it| it.state == State::Failed).count();
+    anyhow::ensure!(failures == 0, "{failures} of the models above cannot be served");
+    Ok(())
+}
+
+async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
+    let (mut signals, mut hangups) = (Signals::new()?, signal(SignalKind::hangup())?);
+    let (app, commands) = App::new(setup.server.clone())?;
+    let config = &app.config;
+
+    // Listening comes first: a port in use is reported before a long download, and liveness answers during it.
+    let listeners = Listeners::new(&app)?;
+    let addresses = banner::Addresses {
+        main: listeners.open("--port", Some(config.port), Role::Everything).await?.expect("it has a port"),
+        grpc: listeners.open("--grpc-port", config.grpc_port, Role::Everything).await?,
+        metrics: listeners.open("--metrics-port", config.metrics_port, Role::Monitoring).await?,
+    };
+    if !addresses.main.ip().is_loopback() && config.access.api_keys.is_empty() {
+        tracing::warn!(
+            "anyone who can reach {} may call this server; set `api_keys_file` or JITNEY_API_KEY",
+            addresses.main
+        );
+    }
+
+    let ((started, has_started), shared) = (oneshot::channel(), app.clone());
+    thread::Builder::new().name("reloader".into()).spawn(move || {
+        match Reloader::start(args, setup, shared.clone()) {
+            Ok(reloader) => {
+                let _ = started.send(Ok(banner::text(&addresses, &shared, reloader.catalog())));
+                reloader.run(&commands);
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    })?;
+    let mut has_started = std::pin::pin!(futures_util::FutureExt::fuse(has_started));
+    loop {
+        tokio::select! {
+            // Nobody may be reading, and that is no reason to stop serving.
+            banner = &mut has_started => drop(io::stdout().write_all(banner??.as_bytes())),
+            _ = hangups.recv() => app.reread(),
+            () = signals.next() => break,
+        }
+    }
+
+    tracing::info!("shutting down once admitted work is done; signal again to exit at once");
+    tokio::select! {
+        code = shut_down(&app, &listeners) => exit(code),
+        () = signals.next() => exit(1),
+    }
+}
+
+/// Gives the exit code.
+async fn shut_down(app: &Arc<App>, listeners: &Listeners) -> i32 {
+    let (delay, grace) = (app.config.shutdown_delay, app.config.shutdown_grace);
+    if !delay.is_zero() {
+        app.advance_to(Phase::Leaving);
+        sleep(delay).await;
+    }
+    app.advance_to(Phase::Draining);
+    let pools = app.registry().pools.clone();
+    pools.iter().for_each(|pool| pool.close());
+    listeners.close();
+    let drained = async {
+        while pools.iter().any(|pool| pool.has_callers()) {
+            sleep(Duration::from_millis(5)).await;
+        }
+        listeners.closed().await;
+    };
+    let is_late = timeout(grace, drained).await.is_err();
+    if is_late {
+        tracing::error!(
+            "admitted work was still running, or being sent, after the `shutdown_grace` of {grace:?}"
+        );
+    }
+    is_late.into()
+}
+
+/// Skips exit handlers, which would tear ONNX Runtime down under a thread that is still inside it.
+#[allow(unsafe_code)]
+fn exit(code: i32) -> ! {
+    // SAFETY: `_exit` takes no pointers and runs no code of ours.
+    unsafe { libc::_exit(code) }
+}
+
+struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What changes a running server: loading, reloading and shutting down.
+
+pub mod publisher;
+pub mod reclaim;
+pub mod reloader;

@@ -1,0 +1,124 @@
+//! What each request of one connection passes on its way to the router and back: keys, ids and the log.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{Router, extract::Request, response::Response};
+use crossbeam::atomic::AtomicCell;
+use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
+use tower::ServiceExt;
+use tracing::Level;
+
+use crate::{
+    api::{grpc, routes},
+    base::failure::{Cause, Failure},
+    net::listener::Role,
+    state::{
+        access::Privilege,
+        app::{App, Phase},
+    },
+};
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
+const LONGEST_ID: usize = 128;
+
+pub struct Gate {
+    pub app: Arc<App>,
+    pub role: Role,
+    /// Whether the connection is past `max_connections`.
+    pub is_surplus: bool,
+    pub stage: AtomicCell<Stage>,
+    /// How long until the client is asked to reconnect.
+    pub lifetime: Option<Duration>,
+    opened: Instant,
+    router: Router,
+}
+
+/// Where a connection is. Only headers that are under way are timed, so one that is kept alive may idle for ever.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    New,
+    Headers,
+    Serving,
+    Idle,
+    Http2,
+}
+
+impl Gate {
+    pub fn new(app: Arc<App>, role: Role, router: Router, is_surplus: bool) -> Self {
+        // Spread, so that connections that came together do not all leave together.
+        let lifetime =
+            app.config.limits.max_connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()));
+        Self {
+            app,
+            role,
+            is_surplus,
+            stage: AtomicCell::new(Stage::New),
+            lifetime,
+            opened: Instant::now(),
+            router,
+        }
+    }
+
+    pub async fn pass(self: Arc<Self>, request: Request) -> Result<Response, Infallible> {
+        let is_http1 = request.version() < Version::HTTP_2;
+        self.stage.store(if is_http1 { Stage::Serving } else { Stage::Http2 });
+        let (uri, id) = (
+            request.uri().clone(),
+            request.headers().get(REQUEST_ID).filter(|id| id.len() <= LONGEST_ID).cloned(),
+        );
+        let mut response = match self.admit(&request) {
+            Ok(()) => self.router.clone().oneshot(request).await?,
+            Err(failure) => routes::refuse(failure, request),
+        };
+
+        // Set here, so that refusals and reflection's replies have it too.
+        if grpc::is_grpc(response.headers()) {
+            response
+                .headers_mut()
+                .insert(GRPC_ACCEPT_ENCODING, HeaderValue::from_static("identity,gzip,deflate"));
+        }
+        let failure = response.extensions_mut().remove::<Failure>();
+        let is_logged = failure.is_some() || tracing::enabled!(Level::DEBUG);
+        let new_id = || HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).expect("it is ASCII");
+        if let Some(id) = id.or_else(|| is_logged.then(new_id)) {
+            let request_id = String::from_utf8_lossy(id.as_bytes());
+            match failure {
+                Some(failure) => failure.log(&request_id, uri.path()),
+                None => {
+                    tracing::debug!(%request_id, path = uri.path(), status = response.status().as_u16(), "a request was answered")
+                }
+            }
+            response.headers_mut().insert(REQUEST_ID, id);
+        }
+        if is_http1 {
+            self.stage.store(Stage::Idle);
+            // Saying so in a reply is the only way to close that cannot cross with the client's next request.
+            if self.is_surplus
+                || self.lifetime.is_some_and(|it| self.opened.elapsed() >= it)
+                || self.app.phase() >= Phase::Leaving
+            {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+        }
+        Ok(response)
+    }
+
+    fn admit(&self, request: &Request) -> Result<(), Failure> {
+        let privilege = Privilege::needed_for(request.uri().path());
+        if self.role == Role::Monitoring || privilege == Privilege::Health {
+            Ok(())
+        } else if self.is_surplus {
+            Err(Failure::new(
+                Cause::Unavailable,
+                "the server has all the connections that it may; retry, reuse connections, or raise `max_connections`",
+            ))
+        } else {
+            self.app.access.read().check(privilege, request.headers())
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Accepts connections. Those past the limit are kept just long enough for a health check or a refusal.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream, lookup_host},
+    sync::Semaphore,
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    api::routes,
+    net::{connection::converse, gate::Gate},
+    state::app::App,
+    telemetry::logging::Throttle,
+};
+
+const BACKLOG: u32 = 4096;
+/// The oldest makes way for a new one, so that idle connections cannot keep a health check out.
+const MOST_SURPLUS: usize = 256;
+const SURPLUS_LIFETIME: Duration = Duration::from_secs(2);
+/// For models, logs and the runtime.
+const OTHER_FILES: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Everything,
+    /// Metrics and health checks, with no key and no TLS.
+    Monitoring,
+}
+
+#[derive(Clone)]
+pub struct Listeners {
+    app: Arc<App>,
+    places: Arc<Semaphore>,
+    surplus: Arc<Mutex<VecDeque<AbortHandle>>>,
+    most_surplus: usize,
+    closing: CancellationToken,
+    answered: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Listeners {
+    pub fn new(app: &Arc<App>) -> io::Result<Self> {
+        let wanted = app.config.limits.max_connections;
+        let files = rlimit::increase_nofile_limit((wanted + 2 * MOST_SURPLUS + OTHER_FILES) as u64)? as usize;
+        // An evicted connection keeps its descriptor until its task is next run.
+        let most_surplus = MOST_SURPLUS.min(files / 8).max(1);
+        let allowed = wanted.min(files.saturating_sub(2 * most_surplus + OTHER_FILES).max(1));
+        if allowed < wanted {
+            tracing::warn!(
+                "the limit of {files} open files lowers `max_connections` to {allowed}; raise `ulimit -Hn`"
+            );
+        }
+        let (surplus, closing, answered, tasks) = Default::default();
+        Ok(Self {
+            app: app.clone(),
+            places: Arc::new(Semaphore::new(allowed)),
+            surplus,
+            most_surplus,
+            closing,
+            answered,
+            tasks,
+        })
+    }
+
+    /// Serves on `port`, if there is one. `flag` is what sets it.
+    pub async fn open(
+        &self,
+        flag: &str,
+        port: Option<u16>,
+        role: Role,
+    ) -> anyhow::Result<Option<SocketAddr>> {
+        let (Some(port), host) = (port, self.app.config.host.trim_matches(['[', ']'])) else {
+            return Ok(None);
+        };
+        let listener = bind(host, port).await.map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::AddrInUse => format!("stop what is using it, or choose another with `{flag}`"),
+                io::ErrorKind::PermissionDenied => format!("choose a port above 1023 with `{flag}`"),
+                _ => "set `--host` to an address of this machine, or to 0.0.0.0 for all".into(),
+            };
+            anyhow!("cannot listen on {host}, port {port}: {error}; {remedy}")
+        })?;
+        let address = listener.local_addr()?;
+        self.tasks.spawn(self.clone().accept(listener, role));
+        Ok(Some(address))
+    }
+
+    /// Stops accepting. Each connection closes once its open requests are answered.
+    pub fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+    }
+
+    /// Waits for the replies to be sent. Call it once they have all been made.
+    pub async fn closed(&self) {
+        self.answered.cancel();
+        self.tasks.wait().await;
+    }
+
+    async fn accept(self, listener: TcpListener, role: Role) {
+        static ERRORS: Throttle = Throttle::new();
+        let router = routes::router(&self.app, role);
+        while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, _)) => self.start(stream, role, router.clone()).await,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if let Some(suppressed) = ERRORS.pass(Instant::now()) {
+                        tracing::warn!(suppressed, "cannot accept a connection: {error}");
+                    }
+                    // Most likely there are no file descriptors left, and trying again at once would spin.
+                    sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+    }
+
+    async fn start(&self, stream: TcpStream, role: Role, router: axum::Router) {
+        let place = self.places.clone().try_acquire_owned().ok();
+        let gate = Arc::new(Gate::new(self.app.clone(), role, router, place.is_none()));
+        // A token of its own, since every poll of the connection takes its token's lock.
+        let conversation = converse(stream, gate, self.closing.child_token(), self.answered.clone());
+        let conversation = async {
+            if let Err(error) = conversation.await {
+                tracing::debug!("a connection ended badly: {error}");
+            }
+        };
+        if let Some(place) = place {
+            self.tasks.spawn(async {
+                conversation.await;
+                drop(place);
+            });
+            return;
+        }
+        let task = self.tasks.spawn(timeout(SURPLUS_LIFETIME, conversation));
+        let oldest = {
+            let mut surplus = self.surplus.lock();
+            surplus.push_back(task.abort_handle());
+            (surplus.len() > self.most_surplus).then(|| surplus.pop_front()).flatten()
+        };
+        oldest.inspect(AbortHandle::abort);
+        // Each gets a turn to read its request before a burst of others can evict it.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+    // A name such as `localhost` has both kinds of address, and clients try 127.0.0.1.
+    let address =
+        lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}

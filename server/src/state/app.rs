@@ -1,0 +1,197 @@
+//! The state that every handler shares: the models, the limits, and whether the server is ready.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, Receiver, SyncSender},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use jitney_batcher::Pool;
+use jitney_config::ServerConfig;
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::{oneshot, watch};
+
+use crate::{
+    base::{
+        failure::{Cause, Failure},
+        memory::{Account, Memory},
+    },
+    call::{infer::Served, task::Tokenizers},
+    lifecycle::reloader::Command,
+    state::{
+        access::Access,
+        registry::{Choice, Registry},
+    },
+    telemetry::metrics::{Metrics, Protocol},
+};
+
+const WAITING_COMMANDS: usize = 64;
+
+pub struct App {
+    /// As it was at start-up.
+    pub config: ServerConfig,
+    pub access: RwLock<Access>,
+    pub metrics: Metrics,
+    pub memory: Arc<Memory>,
+    /// For what is read before its model is known.
+    pub common_account: Arc<Account>,
+    pub tokenizers: Tokenizers,
+    pub runtime_version: OnceLock<String>,
+    pub started: SystemTime,
+    clock: Instant,
+    registry: RwLock<Registry>,
+    phase: watch::Sender<Phase>,
+    commands: SyncSender<Command>,
+}
+
+/// It only moves forward, so a reload never clears readiness.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Loading,
+    Ready,
+    /// No longer ready, but still answering whatever is routed here.
+    Leaving,
+    Draining,
+}
+
+impl App {
+    pub fn new(mut config: ServerConfig) -> anyhow::Result<(Arc<Self>, Receiver<Command>)> {
+        let (memory, (commands, receiver)) =
+            (Memory::within(&mut config.limits), mpsc::sync_channel(WAITING_COMMANDS));
+        let app = Self {
+            access: RwLock::new(Access::new(&config.access)?),
+            config,
+            metrics: Metrics::new(),
+            common_account: memory.account(),
+            memory,
+            tokenizers: Tokenizers::new(),
+            runtime_version: OnceLock::new(),
+            started: SystemTime::now(),
+            clock: Instant::now(),
+            registry: RwLock::default(),
+            phase: watch::Sender::new(Phase::Loading),
+            commands,
+        };
+        Ok((Arc::new(app), receiver))
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.clock.elapsed()
+    }
+
+    pub fn max_request_size(&self) -> usize {
+        self.config.limits.max_request_size
+    }
+
+    pub fn registry(&self) -> RwLockReadGuard<'_, Registry> {
+        self.registry.read()
+    }
+
+    pub fn publish(&self, registry: Registry) {
+        let old = std::mem::replace(&mut *self.registry.write(), registry);
+        // It may hold the last of a pool, which must not stop while requests wait for the lock.
+        drop(old);
+        self.phase.send_modify(|_| {});
+    }
+
+    /// An empty `version` is the latest.
+    pub fn model(&self, name: &str, version: &str) -> Result<Arc<Served>, Failure> {
+        self.registry().find(name, Choice::of(version))
+    }
+
+    pub fn become_ready(&self) {
+        self.advance_to(Phase::Ready);
+    }
+
+    pub fn advance_to(&self, next: Phase) {
+        self.phase.send_if_modified(|phase| (*phase < next).then(|| *phase = next).is_some());
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.borrow()
+    }
+
+    /// The receiver also wakes whenever the models change.
+    pub fn watch_phase(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.phase() == Phase::Ready
+    }
+
+    /// A model that serves is ready even while another keeps the server from being so.
+    pub fn is_model_ready(&self, name: &str, version: &str) -> Result<bool, Failure> {
+        match self.model(name, version) {
+            Err(failure) if failure.cause == Cause::Unavailable => Ok(false),
+            found => found.map(|_| self.phase() < Phase::Leaving),
+        }
+    }
+
+    /// Why the server must be restarted. Being busy is no reason. Only workers that will never come back are.
+    pub fn fatal_fault(&self) -> Option<String> {
+        let is_stuck =
+            |pool: &Arc<Pool>| pool.stuck_for().is_some_and(|time| time >= self.config.stall_timeout);
+        if self.registry().pools.iter().any(is_stuck) {
+            return Some("a pool's workers are all stuck in runs that nobody waits for".into());
+        }
+        jitney_models::gpu_fault().map(|fault| format!("a GPU is no longer usable ({fault})"))
+    }
+
+    pub fn reread(&self) {
+        if self.commands.try_send(Command::Reread).is_err() {
+            tracing::error!(
+                "SIGHUP was ignored, since {WAITING_COMMANDS} changes are waiting; send it again"
+            );
+        }
+    }
+
+    /// Loads or unloads a model. `parameters` are the names of those that the call has.
+    pub async fn load_or_unload<'a>(
+        &self,
+        name: &str,
+        is_wanted: bool,
+        mut parameters: impl Iterator<Item = &'a String>,
+    ) -> Result<(), Failure> {
+        if !self.config.model_control {
+            return Err(Failure::new(
+                Cause::Unsupported,
+                "models cannot be loaded or unloaded by a call unless the server has `--model-control`",
+            ));
+        } else if let Some(key) = parameters.find(|key| *key == "config" || key.starts_with("file:")) {
+            return Err(Failure::new(
+                Cause::Invalid,
+                format!("a call cannot bring its own `{key:.200}`; put it in the repository"),
+            ));
+        }
+        let busy = || Failure::new(Cause::Unavailable, "too many loads are waiting; retry with backoff");
+        let (done, result) = oneshot::channel();
+        self.commands
+            .try_send(Command::LoadOrUnload { name: name.into(), is_wanted, done })
+            .map_err(|_| busy())?;
+        result.await.map_err(|_| Failure::draining())?
+    }
+
+    /// Counts an inference request that failed before it reached a model.
+    pub fn count_stray(&self, protocol: Protocol, failure: &Failure) {
+        self.metrics.count_stray(protocol, failure.outcome());
+    }
+
+    /// Roughly, the bytes that the metrics or the status take.
+    pub fn likely_report_bytes(&self) -> usize {
+        self.registry().statuses.len() * (12 << 10)
+    }
+
+    pub fn render_metrics(&self) -> String {
+        for served in self.registry().all() {
+            if served.model.is_first_of_its_queue() {
+                served.metrics.show(served.model.queue().backlog());
+            }
+            served.metrics.ready.set((self.phase() < Phase::Leaving).into());
+        }
+        self.metrics.request_memory.set(self.memory.used() as i64);
+        self.metrics.render()
+    }
+}

@@ -1,0 +1,5 @@
+//! What the handlers share: the served models, the keys and the phase of the server.
+
+pub mod access;
+pub mod app;
+pub mod registry;

@@ -1,0 +1,5 @@
+//! Metrics, Triton's statistics and the log.
+
+pub mod logging;
+pub mod metrics;
+pub mod statistics;
