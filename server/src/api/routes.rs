@@ -1,29 +1,28 @@
-//! What each port serves, and the middleware around it.
+//! What each port serves.
 
-use std::{any::Any, convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use axum::{
-    BoxError, Router,
-    body::{Body, HttpBody},
-    extract::Request,
-    response::{IntoResponse, Response},
-};
-use bytes::Bytes;
-use tower::{Service, service_fn};
-use tower_http::catch_panic::{CatchPanic, ResponseForPanic};
+use axum::{Router, extract::Request, response::Response};
 
 use crate::{
-    api::{grpc, rest},
+    api::{grpc, rest, status},
     base::failure::{Cause, Failure},
-    net::{gate::Gate, listener::Role},
     state::app::App,
 };
+
+/// What a port is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Everything,
+    /// Metrics and health checks, with no key and no TLS.
+    Monitoring,
+}
 
 pub fn router(app: &Arc<App>, role: Role) -> Router {
     let apis = app.config.apis;
     let mut routes = match role {
         Role::Monitoring => rest::monitoring(),
-        Role::Everything if apis.rest => rest::api(),
+        Role::Everything if apis.rest => rest::api().into_iter().chain(status::routes()).collect(),
         Role::Everything => Vec::new(),
     };
     if apis.metrics && !routes.is_empty() {
@@ -38,34 +37,9 @@ pub fn router(app: &Arc<App>, role: Role) -> Router {
     router.fallback(unknown_route).method_not_allowed_fallback(wrong_method).with_state(app.clone())
 }
 
-/// The list is short on purpose: limits and metrics need to know the model, so they live in the one inference
-/// call. It wraps the whole router, since a layer inside it is cloned for every request.
-pub fn with_middleware<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
-    gate: Arc<Gate>,
-) -> CatchPanic<
-    impl Service<Request<B>, Response = Response, Error = Infallible, Future: Send> + Clone,
-    OnPanic,
-> {
-    CatchPanic::custom(
-        service_fn(move |request: Request<B>| gate.clone().pass(request.map(Body::new))),
-        OnPanic,
-    )
-}
-
 /// Answers in the request's own protocol, without reading its body.
 pub fn refuse(failure: Failure, request: Request) -> Response {
     if grpc::is_grpc(request.headers()) { grpc::refusal(failure) } else { rest::refuse(failure, request) }
-}
-
-#[derive(Clone)]
-pub struct OnPanic;
-
-impl ResponseForPanic for OnPanic {
-    type ResponseBody = Body;
-
-    fn response_for_panic(&mut self, _: Box<dyn Any + Send>) -> Response {
-        Failure::new(Cause::Internal, "the server panicked; see its log").into_response()
-    }
 }
 
 async fn unknown_route(request: Request) -> Response {

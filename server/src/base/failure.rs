@@ -7,7 +7,7 @@ use jitney_models::{Fault, FaultKind, Model};
 use jitney_tensor::SignatureError;
 use tonic::Code;
 
-use crate::telemetry::{logging::Throttle, metrics::Outcome};
+use crate::base::{outcome::Outcome, throttle::Throttle};
 
 /// gRPC clients drop a reply whose metadata is above 8 KiB, and a byte may triple when it is escaped.
 const LONGEST_MESSAGE: usize = 2000;

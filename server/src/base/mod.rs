@@ -3,3 +3,5 @@
 pub mod failure;
 pub mod memory;
 pub mod offload;
+pub mod outcome;
+pub mod throttle;

@@ -4,42 +4,20 @@
 //! - A request is checked against the model before it is queued, so a malformed one meets no other.
 //! - Each request is counted exactly once, also when its caller hangs up and the future is dropped.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-use jitney_batcher::Reply;
-use jitney_models::Model;
-use jitney_protocol::{
-    InferRequest, InferResponse, Output, RequestedOutput,
-    headers::{self, Timing},
-    oip,
-};
+use jitney_protocol::{InferRequest, InferResponse, Output, RequestedOutput, oip};
 use jitney_tensor::{Tensor, TensorSpec};
 
 use crate::{
     base::{
         failure::{Cause, Failure},
-        memory::{Account, Lease},
+        memory::Lease,
         offload::offload,
+        outcome::{Outcome, Protocol, Ride},
     },
-    telemetry::{
-        metrics::{ModelMetrics, Outcome, Protocol},
-        statistics::Statistics,
-    },
+    state::served::Served,
 };
-
-/// One version of a model, with what the server records about it.
-pub struct Served {
-    pub model: Model,
-    pub version: String,
-    pub view: oip::View,
-    pub metrics: ModelMetrics,
-    pub statistics: Arc<Statistics>,
-    pub account: Arc<Account>,
-}
 
 /// How and when a request came.
 #[derive(Debug, Clone, Copy)]
@@ -59,14 +37,6 @@ impl Arrival {
         let own = (timeout_micros > 0).then(|| self.at.checked_add(Duration::from_micros(timeout_micros)));
         own.flatten().into_iter().chain(self.deadline).min()
     }
-}
-
-/// How a request was batched.
-#[derive(Debug, Clone, Copy)]
-pub struct Ride {
-    pub rows: usize,
-    pub batch_size: usize,
-    pub timing: Timing,
 }
 
 impl Served {
@@ -170,20 +140,6 @@ impl Served {
         Ok(offload(tensor.bytes().len(), || {
             oip::classify(tensor, count, self.view.classifies_rows(spec), labels)
         })?)
-    }
-}
-
-impl Ride {
-    pub fn of(reply: &Reply, rows: usize) -> Self {
-        let timing = Timing { queue: reply.queue_time, compute: reply.compute_time };
-        Self { rows, batch_size: reply.batch_size, timing }
-    }
-
-    pub fn write_headers(&self, headers: &mut HeaderMap) {
-        const BATCH_SIZE: HeaderName = HeaderName::from_static(headers::BATCH_SIZE);
-        const SERVER_TIMING: HeaderName = HeaderName::from_static(headers::SERVER_TIMING);
-        headers.insert(BATCH_SIZE, self.batch_size.into());
-        headers.insert(SERVER_TIMING, HeaderValue::try_from(self.timing.to_header()).expect("it is ASCII"));
     }
 }
 

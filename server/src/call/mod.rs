@@ -2,5 +2,6 @@
 
 pub mod describe;
 pub mod infer;
+pub mod model_config;
 pub mod settings;
 pub mod task;

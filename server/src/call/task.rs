@@ -18,9 +18,13 @@ use crate::{
     base::{
         failure::{Cause, Failure},
         memory::Lease,
+        outcome::Ride,
     },
-    call::infer::{Ride, Served},
-    state::registry::{Choice, Registry},
+    state::{
+        registry::{Choice, Registry},
+        served::Served,
+        tokenizers::Tokenizers,
+    },
 };
 
 /// A turn at the tokenizer ends at either of these.
@@ -28,12 +32,6 @@ const BYTES_PER_TURN: usize = 8 << 10;
 const TEXTS_PER_TURN: usize = 32;
 /// One value of a reply, as a float and then as text.
 const REPLY_BYTES_PER_VALUE: usize = 20;
-
-pub struct Tokenizers {
-    for_small: Arc<Semaphore>,
-    for_large: Arc<Semaphore>,
-    cores: usize,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -55,11 +53,6 @@ pub struct Answer {
 }
 
 impl Tokenizers {
-    pub fn new() -> Self {
-        let cores = jitney_models::usable_cores();
-        Self { for_small: Semaphore::new(cores).into(), for_large: Semaphore::new(cores).into(), cores }
-    }
-
     pub async fn run(&self, served: &Served, texts: Texts, lease: &mut Lease) -> Result<Answer, Failure> {
         let Texts { purpose, inputs, options } = texts;
         let width = purpose.check(served)?.min(options.dimensions.unwrap_or(usize::MAX));

@@ -14,9 +14,9 @@ use tower::ServiceExt;
 
 use crate::{
     Command,
-    api::routes,
+    api::routes::{self, Role},
     lifecycle::reloader::Reloader,
-    net::{gate::Gate, listener::Role},
+    net::gate::{Gate, with_middleware},
     state::app::App,
 };
 
@@ -49,7 +49,7 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
     let (app, _commands) = App::new(setup.server.clone()).unwrap();
     let reloader = Reloader::start(args.serve, setup, app.clone()).unwrap();
     let router = routes::router(&app, Role::Everything);
-    let service = routes::with_middleware(Arc::new(Gate::new(app, Role::Everything, router, false)));
+    let service = with_middleware(Arc::new(Gate::new(app, Role::Everything, router, false)));
     let [(name, row)] = &reloader.catalog().models()[0].example().unwrap()[..] else {
         panic!("the demo has one input")
     };

@@ -6,7 +6,7 @@ use jitney_config::Apis;
 use jitney_models::{Catalog, Model, TextModel};
 use jitney_protocol::headers::path_segment;
 
-use crate::{api::rest, state::app::App};
+use crate::{api::rest, state::app::App, telemetry::logging::printable};
 
 pub struct Addresses {
     pub main: SocketAddr,
@@ -57,12 +57,6 @@ fn problems(catalog: &Catalog) -> impl Iterator<Item = String> {
     catalog.statuses().into_iter().filter_map(|it| {
         Some(printable(&format!("{} does not serve: {}", it.name, it.problem?.for_operator())))
     })
-}
-
-/// Names from a model's file must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    let changes_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(|c: char| (c.is_control() && c != '\n') || changes_direction(c), "\u{fffd}")
 }
 
 fn curl(curl: &str, scheme: &str, mut address: SocketAddr, model: &Model) -> String {

@@ -11,9 +11,12 @@ use jitney_models::{
 use serde_json::{Value, json};
 use toml::Table;
 
-use crate::call::{
-    describe,
-    settings::{self, InForce},
+use crate::{
+    call::{
+        describe,
+        settings::{self, InForce},
+    },
+    telemetry::logging::printable,
 };
 
 #[derive(clap::Args)]
@@ -83,7 +86,7 @@ fn as_text(model: &Model) -> String {
             format!("  {name} = {value}  # {}", origin.for_operator())
         }),
     );
-    lines.iter().map(|line| crate::cli::banner::printable(line) + "\n").collect()
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
 /// A bar for each measured size, as long as its throughput. Where the bars stop growing, batching stops paying.
@@ -129,10 +132,7 @@ fn as_json(model: &Model) -> Value {
 fn as_toml(models: &[Model]) -> anyhow::Result<String> {
     let (mut comments, mut pools, mut entries) = (String::new(), Table::new(), Table::new());
     for model in models {
-        comments += &format!(
-            "# {}\n",
-            crate::cli::banner::printable(&format!("{} {}", model.name(), model.batching()))
-        );
+        comments += &format!("# {}\n", printable(&format!("{} {}", model.name(), model.batching())));
         anyhow::ensure!(
             !entries.contains_key(model.name())
                 && model.config().declared == Default::default()

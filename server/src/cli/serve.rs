@@ -2,24 +2,25 @@
 
 use std::{
     io::{self, Write},
-    sync::Arc,
     thread,
-    time::Duration,
 };
 
 use jitney_config::{ServeArgs, Setup};
 use jitney_models::{State, runtime::count_gpus};
 use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
+    signal::unix::{SignalKind, signal},
     sync::oneshot,
-    time::{sleep, timeout},
 };
 
 use crate::{
+    api::routes::Role,
     cli::banner,
-    lifecycle::reloader::Reloader,
-    net::listener::{Listeners, Role},
-    state::app::{App, Phase},
+    lifecycle::{
+        reloader::Reloader,
+        shutdown::{Signals, exit, shut_down},
+    },
+    net::listener::Listeners,
+    state::app::App,
     telemetry::logging,
 };
 
@@ -85,7 +86,7 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
         tokio::select! {
             // Nobody may be reading, and that is no reason to stop serving.
             banner = &mut has_started => drop(io::stdout().write_all(banner??.as_bytes())),
-            _ = hangups.recv() => app.reread(),
+            _ = hangups.recv() => app.commands.reread(),
             () = signals.next() => break,
         }
     }
@@ -94,56 +95,5 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
     tokio::select! {
         code = shut_down(&app, &listeners) => exit(code),
         () = signals.next() => exit(1),
-    }
-}
-
-/// Gives the exit code.
-async fn shut_down(app: &Arc<App>, listeners: &Listeners) -> i32 {
-    let (delay, grace) = (app.config.shutdown_delay, app.config.shutdown_grace);
-    if !delay.is_zero() {
-        app.advance_to(Phase::Leaving);
-        sleep(delay).await;
-    }
-    app.advance_to(Phase::Draining);
-    let pools = app.registry().pools.clone();
-    pools.iter().for_each(|pool| pool.close());
-    listeners.close();
-    let drained = async {
-        while pools.iter().any(|pool| pool.has_callers()) {
-            sleep(Duration::from_millis(5)).await;
-        }
-        listeners.closed().await;
-    };
-    let is_late = timeout(grace, drained).await.is_err();
-    if is_late {
-        tracing::error!(
-            "admitted work was still running, or being sent, after the `shutdown_grace` of {grace:?}"
-        );
-    }
-    is_late.into()
-}
-
-/// Skips exit handlers, which would tear ONNX Runtime down under a thread that is still inside it.
-#[allow(unsafe_code)]
-fn exit(code: i32) -> ! {
-    // SAFETY: `_exit` takes no pointers and runs no code of ours.
-    unsafe { libc::_exit(code) }
-}
-
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
     }
 }

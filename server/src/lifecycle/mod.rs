@@ -3,3 +3,4 @@
 pub mod publisher;
 pub mod reclaim;
 pub mod reloader;
+pub mod shutdown;

@@ -12,9 +12,8 @@ use jitney_protocol::oip::View;
 
 use crate::{
     base::memory::Account,
-    call::infer::Served,
-    state::{app::App, registry::Registry},
-    telemetry::{metrics::BatchMetrics, statistics::Statistics},
+    state::{app::App, registry::Registry, served::Served},
+    telemetry::{logging::printable, metrics::BatchMetrics, statistics::Statistics},
 };
 
 type Record = (Arc<Statistics>, Arc<Account>);
@@ -99,7 +98,7 @@ impl Observers for Publisher {
                 model = queue.model_names[0],
                 version = queue.version,
                 "{}",
-                crate::cli::banner::printable(&error.to_string())
+                printable(&error.to_string())
             );
         }
     }

@@ -14,21 +14,15 @@ use jitney_models::{
     Catalog, Observers, Occasion,
     runtime::{Runtime, count_gpus},
 };
-use tokio::sync::oneshot;
 
 use crate::{
     base::failure::{Cause, Failure},
     lifecycle::{publisher::Publisher, reclaim::Reclaimer},
-    state::{access::Access, app::App, registry::unknown},
+    state::{access::Access, app::App, commands::Command, registry::unknown},
 };
 
 /// Retired versions are dropped and memory is given back at least this often, whether or not files are polled.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
-
-pub enum Command {
-    Reread,
-    LoadOrUnload { name: String, is_wanted: bool, done: oneshot::Sender<Result<(), Failure>> },
-}
 
 pub struct Reloader {
     args: ServeArgs,

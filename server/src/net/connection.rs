@@ -24,11 +24,8 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use crate::{
-    api::routes,
-    net::{
-        gate::{Gate, Stage},
-        listener::Role,
-    },
+    api::routes::Role,
+    net::gate::{Gate, Stage, with_middleware},
 };
 
 /// Once every request is answered, how long a connection may make no progress before shutdown gives up on it.
@@ -64,7 +61,7 @@ pub async fn converse(
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE);
-    let service = TowerToHyperService::new(routes::with_middleware(gate.clone()));
+    let service = TowerToHyperService::new(with_middleware(gate.clone()));
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(Watched { stream, gate: gate.clone() }), service));
 

@@ -1,21 +1,32 @@
 //! What each request of one connection passes on its way to the router and back: keys, ids and the log.
 
 use std::{
+    any::Any,
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use axum::{Router, extract::Request, response::Response};
+use axum::{
+    BoxError, Router,
+    body::{Body, HttpBody},
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
 use crossbeam::atomic::AtomicCell;
 use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
-use tower::ServiceExt;
+use tower::{Service, ServiceExt, service_fn};
+use tower_http::catch_panic::{CatchPanic, ResponseForPanic};
 use tracing::Level;
 
 use crate::{
-    api::{grpc, routes},
+    api::{
+        grpc,
+        routes::{self, Role},
+        status,
+    },
     base::failure::{Cause, Failure},
-    net::listener::Role,
     state::{
         access::Privilege,
         app::{App, Phase},
@@ -117,8 +128,35 @@ impl Gate {
                 Cause::Unavailable,
                 "the server has all the connections that it may; retry, reuse connections, or raise `max_connections`",
             ))
+        } else if status::is_page(request.uri().path()) {
+            Ok(())
         } else {
             self.app.access.read().check(privilege, request.headers())
         }
+    }
+}
+
+/// The list is short on purpose: limits and metrics need to know the model, so they live in the one inference
+/// call. It wraps the whole router, since a layer inside it is cloned for every request.
+pub fn with_middleware<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
+    gate: Arc<Gate>,
+) -> CatchPanic<
+    impl Service<Request<B>, Response = Response, Error = Infallible, Future: Send> + Clone,
+    OnPanic,
+> {
+    CatchPanic::custom(
+        service_fn(move |request: Request<B>| gate.clone().pass(request.map(Body::new))),
+        OnPanic,
+    )
+}
+
+#[derive(Clone)]
+pub struct OnPanic;
+
+impl ResponseForPanic for OnPanic {
+    type ResponseBody = Body;
+
+    fn response_for_panic(&mut self, _: Box<dyn Any + Send>) -> Response {
+        Failure::new(Cause::Internal, "the server panicked; see its log").into_response()
     }
 }

@@ -19,10 +19,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    api::routes,
+    api::routes::{self, Role},
+    base::throttle::Throttle,
     net::{connection::converse, gate::Gate},
     state::app::App,
-    telemetry::logging::Throttle,
 };
 
 const BACKLOG: u32 = 4096;
@@ -31,13 +31,6 @@ const MOST_SURPLUS: usize = 256;
 const SURPLUS_LIFETIME: Duration = Duration::from_secs(2);
 /// For models, logs and the runtime.
 const OTHER_FILES: usize = 64;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Everything,
-    /// Metrics and health checks, with no key and no TLS.
-    Monitoring,
-}
 
 #[derive(Clone)]
 pub struct Listeners {

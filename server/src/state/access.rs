@@ -14,10 +14,7 @@ use rustls::{
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{
-    api::status,
-    base::failure::{Cause, Failure},
-};
+use crate::base::failure::{Cause, Failure};
 
 /// Digests have one length, so a comparison tells nothing of a key's.
 type KeyDigest = [u8; 32];
@@ -31,7 +28,6 @@ pub struct Access {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Privilege {
     Health,
-    Anyone,
     Caller,
     Admin,
 }
@@ -45,8 +41,6 @@ impl Privilege {
             || matches!(method, "ServerLive" | "ServerReady")
         {
             Self::Health
-        } else if status::is_page(path) {
-            Self::Anyone
         } else if path.starts_with("/v2/repository/models/") || method.starts_with("RepositoryModel") {
             Self::Admin
         } else {

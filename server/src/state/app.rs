@@ -1,33 +1,30 @@
 //! The state that every handler shares: the models, the limits, and whether the server is ready.
 
 use std::{
-    sync::{
-        Arc, OnceLock,
-        mpsc::{self, Receiver, SyncSender},
-    },
+    sync::{Arc, OnceLock, mpsc::Receiver},
     time::{Duration, Instant, SystemTime},
 };
 
 use jitney_batcher::Pool;
 use jitney_config::ServerConfig;
 use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use crate::{
     base::{
         failure::{Cause, Failure},
         memory::{Account, Memory},
+        outcome::Protocol,
     },
-    call::{infer::Served, task::Tokenizers},
-    lifecycle::reloader::Command,
     state::{
         access::Access,
+        commands::{Command, Commands},
         registry::{Choice, Registry},
+        served::Served,
+        tokenizers::Tokenizers,
     },
-    telemetry::metrics::{Metrics, Protocol},
+    telemetry::metrics::Metrics,
 };
-
-const WAITING_COMMANDS: usize = 64;
 
 pub struct App {
     /// As it was at start-up.
@@ -37,13 +34,13 @@ pub struct App {
     pub memory: Arc<Memory>,
     /// For what is read before its model is known.
     pub common_account: Arc<Account>,
+    pub commands: Commands,
     pub tokenizers: Tokenizers,
     pub runtime_version: OnceLock<String>,
     pub started: SystemTime,
     clock: Instant,
     registry: RwLock<Registry>,
     phase: watch::Sender<Phase>,
-    commands: SyncSender<Command>,
 }
 
 /// It only moves forward, so a reload never clears readiness.
@@ -58,8 +55,8 @@ pub enum Phase {
 
 impl App {
     pub fn new(mut config: ServerConfig) -> anyhow::Result<(Arc<Self>, Receiver<Command>)> {
-        let (memory, (commands, receiver)) =
-            (Memory::within(&mut config.limits), mpsc::sync_channel(WAITING_COMMANDS));
+        let memory = Memory::within(&mut config.limits);
+        let (commands, receiver) = Commands::new(config.model_control);
         let app = Self {
             access: RwLock::new(Access::new(&config.access)?),
             config,
@@ -138,40 +135,6 @@ impl App {
             return Some("a pool's workers are all stuck in runs that nobody waits for".into());
         }
         jitney_models::gpu_fault().map(|fault| format!("a GPU is no longer usable ({fault})"))
-    }
-
-    pub fn reread(&self) {
-        if self.commands.try_send(Command::Reread).is_err() {
-            tracing::error!(
-                "SIGHUP was ignored, since {WAITING_COMMANDS} changes are waiting; send it again"
-            );
-        }
-    }
-
-    /// Loads or unloads a model. `parameters` are the names of those that the call has.
-    pub async fn load_or_unload<'a>(
-        &self,
-        name: &str,
-        is_wanted: bool,
-        mut parameters: impl Iterator<Item = &'a String>,
-    ) -> Result<(), Failure> {
-        if !self.config.model_control {
-            return Err(Failure::new(
-                Cause::Unsupported,
-                "models cannot be loaded or unloaded by a call unless the server has `--model-control`",
-            ));
-        } else if let Some(key) = parameters.find(|key| *key == "config" || key.starts_with("file:")) {
-            return Err(Failure::new(
-                Cause::Invalid,
-                format!("a call cannot bring its own `{key:.200}`; put it in the repository"),
-            ));
-        }
-        let busy = || Failure::new(Cause::Unavailable, "too many loads are waiting; retry with backoff");
-        let (done, result) = oneshot::channel();
-        self.commands
-            .try_send(Command::LoadOrUnload { name: name.into(), is_wanted, done })
-            .map_err(|_| busy())?;
-        result.await.map_err(|_| Failure::draining())?
     }
 
     /// Counts an inference request that failed before it reached a model.

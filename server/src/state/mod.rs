@@ -2,4 +2,7 @@
 
 pub mod access;
 pub mod app;
+pub mod commands;
 pub mod registry;
+pub mod served;
+pub mod tokenizers;

@@ -8,7 +8,7 @@ use jitney_models::{State, Status};
 
 use crate::{
     base::failure::{Cause, Failure},
-    call::infer::Served,
+    state::served::Served,
 };
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use jitney_protocol::pb::inference::{
 };
 use parking_lot::Mutex;
 
-use crate::call::infer::Ride;
+use crate::base::outcome::Ride;
 
 #[derive(Default)]
 pub struct Statistics(Mutex<Totals>);

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, future::ready, sync::Arc, time::Instant};
 
 use axum::{
+    Router,
     body::Body,
     extract::{FromRequest, Request},
     response::{IntoResponse, Response},
@@ -163,4 +164,14 @@ fn response(body: Body, coding: Option<Coding>) -> Response {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.extend(coding.map(|coding| (ENCODING, coding.header_value())));
     response
+}
+
+/// Routes each method of one service.
+pub fn service_routes<'a>(
+    name: &str,
+    methods: impl IntoIterator<Item = (&'a str, MethodRouter<Arc<App>>)>,
+) -> Router<Arc<App>> {
+    methods
+        .into_iter()
+        .fold(Router::new(), |router, (method, handler)| router.route(&format!("/{name}/{method}"), handler))
 }

@@ -8,7 +8,7 @@ use prost::Message;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
 use super::{
-    call::{Call, Refusal, reply, reply_stream},
+    call::{Call, Refusal, reply, reply_stream, service_routes},
     framing::frame,
     oip, tfs,
 };
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub fn router() -> Router<Arc<App>> {
-    super::service("grpc.health.v1.Health", [("Check", post(check)), ("Watch", post(watch))])
+    service_routes("grpc.health.v1.Health", [("Check", post(check)), ("Watch", post(watch))])
 }
 
 fn status(app: &App, service: &str, phase: Phase) -> ServingStatus {

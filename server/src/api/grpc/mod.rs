@@ -8,7 +8,7 @@ mod tfs;
 
 use std::sync::Arc;
 
-use axum::{Router, response::Response, routing::MethodRouter};
+use axum::{Router, response::Response};
 pub use call::refusal;
 use http::{HeaderMap, header::CONTENT_TYPE};
 use jitney_protocol::pb;
@@ -31,15 +31,6 @@ pub fn router() -> Router<Arc<App>> {
             "/grpc.reflection.v1alpha.ServerReflection/{method}",
             reflection().build_v1alpha().expect(VALID),
         )
-}
-
-fn service<'a>(
-    name: &str,
-    methods: impl IntoIterator<Item = (&'a str, MethodRouter<Arc<App>>)>,
-) -> Router<Arc<App>> {
-    methods
-        .into_iter()
-        .fold(Router::new(), |router, (method, handler)| router.route(&format!("/{name}/{method}"), handler))
 }
 
 pub fn is_grpc(headers: &HeaderMap) -> bool {

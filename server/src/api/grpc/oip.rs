@@ -11,18 +11,18 @@ use jitney_protocol::{
 };
 
 use super::{
-    call::{Call, Refusal, decode, reply, reply_stream, unary},
+    call::{Call, Refusal, decode, reply, reply_stream, service_routes, unary},
     framing::frame,
 };
 use crate::{
     api::compression::Coding,
-    base::{failure::Failure, memory::Lease},
-    call::{
-        describe,
-        infer::{Arrival, Ride},
+    base::{
+        failure::Failure,
+        memory::Lease,
+        outcome::{Protocol, Ride},
     },
+    call::{describe, infer::Arrival, model_config::triton_config},
     state::app::{App, Phase},
-    telemetry::metrics::Protocol,
 };
 
 pub const SERVICE: &str = "inference.GRPCInferenceService";
@@ -54,7 +54,7 @@ pub fn router() -> Router<Arc<App>> {
         ("RepositoryModelLoad", post(async |call| load_or_unload(call, true).await)),
         ("RepositoryModelUnload", post(async |call| load_or_unload(call, false).await)),
     ];
-    super::service(SERVICE, methods)
+    service_routes(SERVICE, methods)
 }
 
 /// Triton's clients expect `false` for an unknown model, not an error.
@@ -68,7 +68,7 @@ fn model_metadata(app: &App, request: ModelMetadataRequest) -> Result<ModelMetad
 
 fn model_config(app: &App, request: ModelConfigRequest) -> Result<ModelConfigResponse, Failure> {
     Ok(ModelConfigResponse {
-        config: Some(describe::config(app, &*app.model(&request.name, &request.version)?)),
+        config: Some(triton_config(app, &*app.model(&request.name, &request.version)?)),
     })
 }
 
@@ -79,7 +79,7 @@ fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelS
 async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, Refusal> {
     let (request, _) = call.only_message::<RepositoryModelRequest>().await?;
     let name = if request.model_name.is_empty() { &request.repository_name } else { &request.model_name };
-    call.app.load_or_unload(name, is_wanted, request.parameters.keys()).await?;
+    call.app.commands.load_or_unload(name, is_wanted, request.parameters.keys()).await?;
     Ok(reply(frame(&RepositoryModelResponse {}, call.coding)?, call.coding))
 }
 

@@ -13,20 +13,17 @@ use jitney_protocol::{
 };
 
 use super::{
-    call::{Call, Refusal, reply, unary, unsupported},
+    call::{Call, Refusal, reply, service_routes, unary, unsupported},
     framing::frame,
 };
 use crate::{
     base::{
         failure::{Cause, Failure},
         offload::offload,
+        outcome::Protocol,
     },
-    call::{
-        describe,
-        infer::{Arrival, Served},
-    },
-    state::{app::App, registry::Choice},
-    telemetry::metrics::Protocol,
+    call::{describe, infer::Arrival},
+    state::{app::App, registry::Choice, served::Served},
 };
 
 pub const PREDICTION_SERVICE: &str = "tensorflow.serving.PredictionService";
@@ -46,8 +43,8 @@ pub fn router() -> Router<Arc<App>> {
             )),
         ),
     ];
-    super::service(PREDICTION_SERVICE, prediction.into_iter().chain(refused))
-        .merge(super::service(MODEL_SERVICE, model))
+    service_routes(PREDICTION_SERVICE, prediction.into_iter().chain(refused))
+        .merge(service_routes(MODEL_SERVICE, model))
 }
 
 fn parse(spec: Option<&ModelSpec>) -> Result<(&str, Choice<'_>), Failure> {

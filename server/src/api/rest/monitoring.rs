@@ -10,7 +10,10 @@ use axum::{
 use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use serde_json::{Value, json};
 
-use super::{Json, Operation, Route, reply};
+use super::{
+    reply::{Json, reply},
+    route::{Operation, Route},
+};
 use crate::{base::offload::offload, state::app::App};
 
 pub fn routes() -> Vec<Route> {

@@ -12,22 +12,22 @@ use jitney_models::Model;
 use jitney_protocol::{
     InferRequest, headers,
     oip::rest::{decode_headerless, decode_request, encode_request, encode_response, may_have_priority},
-    pb::{Int64, to_json},
 };
 use serde_json::json;
 
 use super::{
-    JSON, Json, Operation, Route,
     monitoring::readiness,
-    reply,
-    target::Target,
+    reply::{JSON, Json, json_of, reply},
+    route::{Operation, Route, Target},
     upload::{Upload, decode_json, encoded_reply},
 };
 use crate::{
-    base::failure::{Cause, Failure},
-    call::{describe, infer::Arrival},
+    base::{
+        failure::{Cause, Failure},
+        outcome::Protocol,
+    },
+    call::{describe, infer::Arrival, model_config::triton_config},
     state::app::App,
-    telemetry::metrics::Protocol,
 };
 
 const BINARY: HeaderValue = HeaderValue::from_static("application/octet-stream");
@@ -121,7 +121,7 @@ async fn model_ready(State(app): Shared, target: Target) -> Result<Response, Fai
 }
 
 async fn config(State(app): Shared, target: Target) -> Result<Json, Failure> {
-    Ok(json_of(&describe::config(&app, &*target.find(&app)?)))
+    Ok(json_of(&triton_config(&app, &*target.find(&app)?)))
 }
 
 async fn statistics(State(app): Shared, target: Target) -> Result<Json, Failure> {
@@ -150,8 +150,4 @@ pub fn short_example_body(model: &Model) -> Option<String> {
 fn example_body(model: &Model) -> Option<Vec<u8>> {
     let request = InferRequest { inputs: model.example()?, ..InferRequest::default() };
     Some(encode_request(&request, false).ok()?.bytes)
-}
-
-pub(super) fn json_of(message: &impl prost::Name) -> Json {
-    Json(to_json(message, Int64::Number))
 }

@@ -7,7 +7,10 @@ use http::Method;
 use jitney_protocol::pb::{Int64, inference::*, json_schema, tensorflow::serving::GetModelStatusResponse};
 use serde_json::{Value, json};
 
-use super::{Dialect, Json, Route};
+use super::{
+    reply::{Dialect, Json},
+    route::{Operation, Route},
+};
 use crate::{base::failure::Cause, state::app::App};
 
 const ERRORS: [(Cause, &str); 8] = [
@@ -24,29 +27,7 @@ const ERRORS: [(Cause, &str); 8] = [
     (Cause::Expired, "The request's own timeout, or the server's, ran out."),
 ];
 
-/// What the document says of one route. Bodies are named by their keys in [`schemas`].
-#[derive(Debug, Clone, Copy)]
-pub struct Operation {
-    summary: &'static str,
-    request: Option<&'static str>,
-    response: &'static str,
-    /// The end of the path, which the handler checks.
-    verb: &'static str,
-}
-
 impl Operation {
-    pub fn get(summary: &'static str, response: &'static str) -> Self {
-        Self { summary, request: None, response, verb: "" }
-    }
-
-    pub fn post(summary: &'static str, request: &'static str, response: &'static str) -> Self {
-        Self { request: Some(request), ..Self::get(summary, response) }
-    }
-
-    pub fn with_verb(self, verb: &'static str) -> Self {
-        Self { verb, ..self }
-    }
-
     fn describe(&self, path: &str, models: &[String]) -> Value {
         let parameters = [
             ("model", json!({ "type": "string", "minLength": 1, "examples": models })),
@@ -81,8 +62,12 @@ fn content(name: &str) -> Value {
     }
 }
 
-pub fn routes() -> Vec<Route> {
-    vec![Route::new("/openapi.json", get(document), Operation::get("This document", "OpenApi"))]
+/// The route of the document that describes `routes`.
+pub fn route(routes: &[Route]) -> Route {
+    let (path, own) = ("/openapi.json", Operation::get("This document", "OpenApi"));
+    let described = routes.iter().filter_map(|route| Some((route.path.clone(), route.operation?)));
+    let operations: Arc<[_]> = described.chain([(path.into(), own)]).collect();
+    Route::new(path, get(async move |State(app): State<Arc<App>>| document(&app, &operations)), own)
 }
 
 /// A body that is a protobuf message takes its schema from the message, so the two cannot drift apart.
@@ -97,7 +82,7 @@ fn schemas() -> Value {
     schemas
 }
 
-async fn document(State(app): State<Arc<App>>) -> Json {
+fn document(app: &App, operations: &[(String, Operation)]) -> Json {
     let models: Vec<_> = app.registry().models.keys().cloned().collect();
     let mut document = json!({
         "openapi": "3.1.0",
@@ -109,11 +94,10 @@ async fn document(State(app): State<Arc<App>>) -> Json {
         },
         "components": { "schemas": schemas() },
     });
-    for Route { path, operation, .. } in super::api() {
-        let Some(operation) = operation else { continue };
+    for (path, operation) in operations {
         let method = if operation.request.is_some() { Method::POST } else { Method::GET };
         document["paths"][format!("{path}{}", operation.verb)][method.as_str().to_lowercase()] =
-            operation.describe(&path, &models);
+            operation.describe(path, &models);
     }
     Json(document)
 }

@@ -11,7 +11,11 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use super::{Json, Operation, Route, oip::json_of, target::Target, upload::Upload};
+use super::{
+    reply::{Json, json_of},
+    route::{Operation, Route, Target},
+    upload::Upload,
+};
 use crate::{
     base::failure::{Cause, Failure},
     call::describe,
@@ -49,7 +53,7 @@ async fn load_or_unload(
         parameters: BTreeMap<String, IgnoredAny>,
     }
     let call: Call = optional_body(&app, request, r#"{"parameters": {...}}"#).await?;
-    app.load_or_unload(target.get("model"), is_wanted, call.parameters.keys()).await
+    app.commands.load_or_unload(target.get("model"), is_wanted, call.parameters.keys()).await
 }
 
 async fn optional_body<T: DeserializeOwned>(app: &App, request: Request, form: &str) -> Result<T, Failure> {

@@ -15,17 +15,17 @@ use jitney_protocol::{
 use serde_json::{Value, json};
 
 use super::{
-    Dialect, JSON, Json, Operation, Route,
+    reply::{Dialect, JSON, Json},
+    route::{Operation, Route},
     upload::{Upload, decode_json, encoded_reply},
 };
 use crate::{
-    base::{failure::Failure, offload::offload},
+    base::{failure::Failure, offload::offload, outcome::Protocol},
     call::{
         infer::Arrival,
         task::{Answer, Purpose, Texts},
     },
     state::app::App,
-    telemetry::metrics::Protocol,
 };
 
 pub fn routes() -> Vec<Route> {

@@ -16,18 +16,17 @@ use jitney_protocol::{
 };
 
 use super::{
-    JSON, Json, Operation, Route,
-    target::Target,
+    reply::{JSON, Json},
+    route::{Operation, Route, Target},
     upload::{Upload, decode_json, encoded_reply},
 };
 use crate::{
-    base::failure::{Cause, Failure},
-    call::{
-        describe,
-        infer::{Arrival, Served},
+    base::{
+        failure::{Cause, Failure},
+        outcome::Protocol,
     },
-    state::{app::App, registry::Choice},
-    telemetry::metrics::Protocol,
+    call::{describe, infer::Arrival},
+    state::{app::App, registry::Choice, served::Served},
 };
 
 pub fn routes() -> Vec<Route> {

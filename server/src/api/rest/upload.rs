@@ -15,6 +15,7 @@ use http::{
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
+use super::reply::reply;
 use crate::{
     api::compression::Coding,
     base::{
@@ -108,8 +109,8 @@ pub fn encoded_reply(
     coding: Option<Coding>,
     lease: Lease,
 ) -> Response {
-    let Some(coding) = coding else { return super::reply(content_type, lease.follow_reply(body)) };
-    let mut response = super::reply(content_type, lease.follow_reply(coding.compress(&body)));
+    let Some(coding) = coding else { return reply(content_type, lease.follow_reply(body)) };
+    let mut response = reply(content_type, lease.follow_reply(coding.compress(&body)));
     response.headers_mut().insert(CONTENT_ENCODING, coding.header_value());
     response
 }

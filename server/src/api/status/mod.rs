@@ -8,7 +8,7 @@ use axum::{extract::State, response::IntoResponse, routing::get};
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 
 use crate::{
-    api::rest::{Json, Route},
+    api::rest::{reply::Json, route::Route},
     base::offload::offload,
     state::app::App,
 };

@@ -11,10 +11,12 @@ use crate::{
     api::rest,
     call::{
         describe,
-        infer::Served,
         settings::{self, InForce},
     },
-    state::app::{App, Phase},
+    state::{
+        app::{App, Phase},
+        served::Served,
+    },
     telemetry::metrics::SECONDS,
 };
 

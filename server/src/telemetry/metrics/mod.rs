@@ -1,21 +1,18 @@
 //! Prometheus metrics. Labels are resolved once per model, so a request pays only for atomic additions, and a
 //! caller's text can never become a label.
 
-mod labels;
 mod removal;
 
 use std::time::Duration;
 
 use jitney_batcher::{Backlog, BatchReport, Pool, Reason};
-use labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS, version_label};
-pub use labels::{Outcome, Protocol};
 use prometheus::{
     Counter, CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
     IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
     core::{Collector, Metric},
 };
 
-use crate::call::infer::Ride;
+use crate::base::outcome::{OUTCOMES, Outcome, PROTOCOLS, Protocol, Ride};
 
 const MODEL: &[&str] = &["model", "version"];
 pub const SECONDS: &[f64] = &[
@@ -23,6 +20,12 @@ pub const SECONDS: &[f64] = &[
     10.0, 30.0,
 ];
 const ROWS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0];
+const LOAD_OUTCOMES: [&str; 2] = ["ok", "failed"];
+
+/// Empty for what concerns a model as a whole.
+fn version_label(version: Option<i64>) -> String {
+    version.map_or(String::new(), |version| version.to_string())
+}
 
 pub struct Metrics {
     registry: Registry,

@@ -3,10 +3,8 @@
 use jitney_batcher::Reason;
 use prometheus::core::{MetricVec, MetricVecBuilder};
 
-use super::{
-    Metrics,
-    labels::{LOAD_OUTCOMES, OUTCOMES, PROTOCOLS, version_label},
-};
+use super::{LOAD_OUTCOMES, Metrics, version_label};
+use crate::base::outcome::{OUTCOMES, PROTOCOLS};
 
 /// A version that never served has only some of its series.
 fn remove(metric: &MetricVec<impl MetricVecBuilder>, labels: &[&str]) {

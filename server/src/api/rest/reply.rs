@@ -1,15 +1,41 @@
-//! A failure as each REST API's clients expect it.
+//! REST replies: JSON bodies, and failures in the form that each API's clients expect.
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
 use http::{
     HeaderValue, StatusCode,
-    header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
+use jitney_protocol::pb::{Int64, to_json};
 use serde_json::json;
 
-use super::Json;
 use crate::base::failure::{Cause, Failure};
 
+/// The kserve SDK finds an error's text only if there is no `charset` after this.
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub struct Json(pub serde_json::Value);
+
+impl IntoResponse for Json {
+    fn into_response(self) -> Response {
+        reply(JSON, self.0.to_string())
+    }
+}
+
+pub fn reply(content_type: HeaderValue, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}
+
+/// A protobuf message as JSON, with 64-bit integers as numbers.
+pub fn json_of(message: &impl prost::Name) -> Json {
+    Json(to_json(message, Int64::Number))
+}
+
+/// Which API's form of error a route uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     Plain,

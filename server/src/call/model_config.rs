@@ -1,0 +1,81 @@
+//! A model's configuration in Triton's form.
+
+use jitney_config::{Device, Origin};
+use jitney_models::Model;
+use jitney_protocol::{
+    oip,
+    pb::inference::{
+        ModelConfig, ModelDynamicBatching, ModelInstanceGroup, ModelVersionPolicy,
+        model_instance_group::Kind,
+        model_version_policy::{Latest, PolicyChoice, Specific},
+    },
+};
+
+use crate::state::{app::App, served::Served};
+
+/// The model's `config.pbtxt`, completed as Triton would. Where a flag overrides the file, it shows what is in effect.
+pub fn triton_config(app: &App, served: &Served) -> ModelConfig {
+    let model = &served.model;
+    let mut config = served.view.config.clone();
+    config.name = model.name().into();
+    config.platform = oip::metadata::PLATFORM.into();
+    config.backend = "onnxruntime".into();
+    if config.default_model_filename.is_empty() {
+        config.default_model_filename = "model.onnx".into();
+    }
+    config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
+    config.dynamic_batching = dynamic_batching(model, &config);
+    config.instance_group = instance_groups(model, config.instance_group);
+    let optimization = config.optimization.get_or_insert_default();
+    // Triton always shows these two. Jitney has no pinned buffers.
+    optimization.input_pinned_memory.get_or_insert_default();
+    optimization.output_pinned_memory.get_or_insert_default();
+    config
+}
+
+fn version_policy(app: &App, model: &Model, in_file: Option<ModelVersionPolicy>) -> ModelVersionPolicy {
+    let choice = match (model.config().origins.of("version_policy"), in_file) {
+        (None, _) => PolicyChoice::Latest(Latest { num_versions: 1 }),
+        (Some(Origin::Line(..)), Some(policy)) => return policy,
+        _ => PolicyChoice::Specific(Specific { versions: app.registry().versions_of(model.name()) }),
+    };
+    ModelVersionPolicy { policy_choice: Some(choice) }
+}
+
+fn dynamic_batching(model: &Model, config: &ModelConfig) -> Option<ModelDynamicBatching> {
+    let declared = &model.config().declared;
+    // Triton adds it only while it completes a file's tensors.
+    let is_completed = declared.inputs.is_empty() || declared.outputs.is_empty();
+    let is_added = is_completed && config.max_batch_size() > 1 && model.verdict().merges();
+    let mut batching = config.dynamic_batching.clone().or(is_added.then(Default::default))?;
+    batching.max_queue_delay_microseconds =
+        model.settings().batch_timeout.unwrap_or_default().as_micros() as u64;
+    if batching.preferred_batch_size.is_empty() && config.max_batch_size() > 0 {
+        batching.preferred_batch_size.push(config.max_batch_size());
+    }
+    Some(batching)
+}
+
+/// The file's groups, or else one for the model's pool, with the devices that it really has.
+fn instance_groups(model: &Model, mut groups: Vec<ModelInstanceGroup>) -> Vec<ModelInstanceGroup> {
+    let placement = model.placement();
+    let number =
+        |device: &Device| if let Device::Cuda(number) = device { Some(i32::from(*number)) } else { None };
+    let gpus: Vec<_> = placement.devices.iter().filter_map(number).collect();
+    if groups.is_empty() {
+        let count = placement.workers.div_ceil(placement.devices.len()) as i32;
+        groups.push(ModelInstanceGroup { name: model.name().into(), count, ..Default::default() });
+    }
+    for (index, group) in groups.iter_mut().enumerate() {
+        if group.name.is_empty() {
+            group.name = format!("{}_{index}", model.name());
+        }
+        group.count = group.count.max(1);
+        group.set_kind(if gpus.is_empty() { Kind::Cpu } else { Kind::Gpu });
+        group.gpus.retain(|number| gpus.contains(number));
+        if group.gpus.is_empty() {
+            group.gpus.clone_from(&gpus);
+        }
+    }
+    groups
+}
