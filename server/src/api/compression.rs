@@ -71,9 +71,10 @@ impl Coding {
 
     /// Stops as soon as the result passes `limit`. The `lease` is then the result's.
     pub fn decompress(self, compressed: &[u8], limit: usize, lease: &mut Lease) -> Result<Bytes, Failure> {
-        let plain = lease.covering(limit.min(compressed.len().saturating_mul(LARGEST_RATIO)), || {
-            self.inflate(compressed, limit)
-        })?;
+        let plain = lease
+            .reserve_during(limit.min(compressed.len().saturating_mul(LARGEST_RATIO)), || {
+                self.inflate(compressed, limit)
+            })?;
         lease.set(plain.len());
         Ok(plain)
     }

@@ -17,7 +17,7 @@ use crate::base::failure::{Cause, Failure};
 const DEFAULT_BUDGET: usize = 1 << 30;
 const TIMES_WHAT_IS_FREE: usize = 3;
 /// Below this, the limits on connections and queues bound what outlives a handler, and spare it an allocation.
-const FOLLOWED_BYTES: usize = 8 << 10;
+const SMALLEST_ATTACHED: usize = 8 << 10;
 
 pub struct Memory {
     budget: usize,
@@ -109,7 +109,11 @@ impl Lease {
     }
 
     /// Sets aside the `most` that `work` can allocate, for as long as it runs.
-    pub fn covering<T, E>(&mut self, most: usize, work: impl FnOnce() -> Result<T, E>) -> Result<T, Failure>
+    pub fn reserve_during<T, E>(
+        &mut self,
+        most: usize,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, Failure>
     where
         Failure: From<E>,
     {
@@ -128,8 +132,8 @@ impl Lease {
     }
 
     /// Counts a reply until the connection has taken the last of it.
-    pub fn follow_reply(mut self, reply: Vec<u8>) -> Bytes {
-        if reply.len() < FOLLOWED_BYTES {
+    pub fn attach_to_reply(mut self, reply: Vec<u8>) -> Bytes {
+        if reply.len() < SMALLEST_ATTACHED {
             return reply.into();
         }
         self.set(reply.len());
@@ -137,10 +141,10 @@ impl Lease {
     }
 
     /// Counts a request's tensors until the queue lets go of them, which may be after their caller has gone.
-    pub fn follow_inputs(&mut self, inputs: &mut [(String, Tensor)]) {
+    pub fn attach_to_inputs(&mut self, inputs: &mut [(String, Tensor)]) {
         self.set(self.bytes + inputs.iter().map(|(_, tensor)| tensor.bytes().len()).sum::<usize>());
         let largest = inputs.iter_mut().map(|(_, tensor)| tensor).max_by_key(|tensor| tensor.bytes().len());
-        if let Some(tensor) = largest.filter(|_| self.bytes >= FOLLOWED_BYTES) {
+        if let Some(tensor) = largest.filter(|_| self.bytes >= SMALLEST_ATTACHED) {
             let lease = std::mem::replace(self, self.account.lease());
             let bytes = Bytes::from_owner(Leased(tensor.bytes().clone(), lease));
             *tensor =

@@ -30,13 +30,13 @@ pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancell
 
 /// How a request was batched.
 #[derive(Debug, Clone, Copy)]
-pub struct Ride {
+pub struct BatchInfo {
     pub rows: usize,
     pub batch_size: usize,
     pub timing: Timing,
 }
 
-impl Ride {
+impl BatchInfo {
     pub fn of(reply: &Reply, rows: usize) -> Self {
         let timing = Timing { queue: reply.queue_time, compute: reply.compute_time };
         Self { rows, batch_size: reply.batch_size, timing }

@@ -23,8 +23,8 @@ use crate::{
     base::failure::{Cause, Failure},
     state::{
         app::{App, Phase},
-        registry::Choice,
-        served::Served,
+        registry::VersionSelector,
+        served::ServedModel,
     },
 };
 
@@ -36,7 +36,7 @@ pub fn server() -> ServerMetadataResponse {
     ServerMetadataResponse { name: "jitney".into(), version: env!("CARGO_PKG_VERSION").into(), extensions }
 }
 
-pub fn metadata(app: &App, served: &Served) -> ModelMetadataResponse {
+pub fn metadata(app: &App, served: &ServedModel) -> ModelMetadataResponse {
     let (model, verdict) = (&served.model, served.model.verdict());
     let batching = [
         ("batching".to_owned(), format!("{} {}", model.name(), model.batching())),
@@ -66,12 +66,13 @@ pub fn signature(model: &Model) -> Value {
 /// Of every model if `name` is empty, and of every version if `version` is.
 pub fn statistics(app: &App, name: &str, version: &str) -> Result<ModelStatisticsResponse, Failure> {
     let found = (!name.is_empty()).then(|| app.model(name, version)).transpose()?;
-    let is_chosen = |it: &&Arc<Served>| {
+    let is_chosen = |it: &&Arc<ServedModel>| {
         found.as_ref().is_none_or(|found| {
             it.model.name() == name && (version.is_empty() || it.version == found.version)
         })
     };
-    let snapshot = |served: &Arc<Served>| served.statistics.snapshot(served.model.name(), &served.version);
+    let snapshot =
+        |served: &Arc<ServedModel>| served.statistics.snapshot(served.model.name(), &served.version);
     Ok(ModelStatisticsResponse {
         model_stats: app.registry().all().filter(is_chosen).map(snapshot).collect(),
     })
@@ -104,7 +105,11 @@ pub fn index(app: &App, only_ready: bool) -> RepositoryIndexResponse {
     RepositoryIndexResponse { models }
 }
 
-pub fn tfs_status(app: &App, name: &str, choice: Choice<'_>) -> Result<GetModelStatusResponse, Failure> {
+pub fn tfs_status(
+    app: &App,
+    name: &str,
+    selector: VersionSelector<'_>,
+) -> Result<GetModelStatusResponse, Failure> {
     let entry = |status: &Status| {
         let state = match state_of(app, status) {
             models::State::Loading => State::Loading,
@@ -123,11 +128,11 @@ pub fn tfs_status(app: &App, name: &str, choice: Choice<'_>) -> Result<GetModelS
             status: Some(outcome),
         }
     };
-    let model_version_status = app.registry().statuses_of(name, choice)?.into_iter().map(entry).collect();
+    let model_version_status = app.registry().statuses_of(name, selector)?.into_iter().map(entry).collect();
     Ok(GetModelStatusResponse { model_version_status })
 }
 
-pub fn tfs_model_spec(served: &Served, signature_name: &str) -> ModelSpec {
+pub fn tfs_model_spec(served: &ServedModel, signature_name: &str) -> ModelSpec {
     let version_choice = Some(VersionChoice::Version(served.model.version()));
     ModelSpec { name: served.model.name().into(), version_choice, signature_name: signature_name.into() }
 }

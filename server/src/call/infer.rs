@@ -14,32 +14,33 @@ use crate::{
         failure::{Cause, Failure},
         memory::Lease,
         offload::offload,
-        outcome::{Outcome, Protocol, Ride},
+        outcome::{BatchInfo, Outcome, Protocol},
     },
-    state::served::Served,
+    state::served::ServedModel,
 };
 
 /// How and when a request came.
 #[derive(Debug, Clone, Copy)]
-pub struct Arrival {
+pub struct RequestContext {
     pub protocol: Protocol,
-    pub at: Instant,
+    pub started: Instant,
     /// What the transport allows. The request itself may allow less.
     pub deadline: Option<Instant>,
 }
 
-impl Arrival {
+impl RequestContext {
     pub fn now(protocol: Protocol) -> Self {
-        Self { protocol, at: Instant::now(), deadline: None }
+        Self { protocol, started: Instant::now(), deadline: None }
     }
 
     fn deadline(self, timeout_micros: u64) -> Option<Instant> {
-        let own = (timeout_micros > 0).then(|| self.at.checked_add(Duration::from_micros(timeout_micros)));
+        let own =
+            (timeout_micros > 0).then(|| self.started.checked_add(Duration::from_micros(timeout_micros)));
         own.flatten().into_iter().chain(self.deadline).min()
     }
 }
 
-impl Served {
+impl ServedModel {
     /// Spares an overloaded server the decoding of a request that it would refuse, if that has no priority.
     pub fn check_room(&self) -> Result<(), Failure> {
         self.model.queue().check_room().map_err(|error| Failure::from_batcher(error, &self.model))
@@ -47,19 +48,19 @@ impl Served {
 
     /// `decode` gives the request, the lease on its body, and anything else that `encode` needs to know. Both count towards the
     /// request's time and outcome.
-    pub async fn infer<Context, Encoded>(
+    pub async fn infer<Format, Encoded>(
         &self,
-        arrival: Arrival,
-        decode: impl Future<Output = Result<(InferRequest, Lease, Context), Failure>>,
-        encode: impl FnOnce(InferResponse<'_>, Lease, Context) -> Result<Encoded, jitney_protocol::Error>,
-    ) -> Result<(Encoded, Ride), Failure> {
-        self.count(arrival, async {
-            let (mut request, mut lease, context) = decode.await?;
-            lease.follow_inputs(&mut request.inputs);
-            let (response, ride) = self.run(request, arrival).await?;
+        context: RequestContext,
+        decode: impl Future<Output = Result<(InferRequest, Lease, Format), Failure>>,
+        encode: impl FnOnce(InferResponse<'_>, Lease, Format) -> Result<Encoded, jitney_protocol::Error>,
+    ) -> Result<(Encoded, BatchInfo), Failure> {
+        self.count(context, async {
+            let (mut request, mut lease, format) = decode.await?;
+            lease.attach_to_inputs(&mut request.inputs);
+            let (response, batch) = self.run(request, context).await?;
             let size = response.outputs.iter().map(|output| output.tensor.bytes().len()).sum();
             lease.set(size);
-            Ok((offload(size, || encode(response, lease, context))?, ride))
+            Ok((offload(size, || encode(response, lease, format))?, batch))
         })
         .await
     }
@@ -67,21 +68,21 @@ impl Served {
     /// Records the time and the outcome of a request's `work`.
     pub async fn count<T>(
         &self,
-        arrival: Arrival,
-        work: impl Future<Output = Result<(T, Ride), Failure>>,
-    ) -> Result<(T, Ride), Failure> {
-        let mut flight = Flight::begin(self, arrival);
+        context: RequestContext,
+        work: impl Future<Output = Result<(T, BatchInfo), Failure>>,
+    ) -> Result<(T, BatchInfo), Failure> {
+        let mut guard = RequestGuard::begin(self, context);
         let result = work.await;
-        flight.result = result.as_ref().map(|(_, ride)| *ride).map_err(Failure::outcome);
+        guard.result = result.as_ref().map(|(_, batch)| *batch).map_err(Failure::outcome);
         result
     }
 
     async fn run(
         &self,
         mut request: InferRequest,
-        arrival: Arrival,
-    ) -> Result<(InferResponse<'_>, Ride), Failure> {
-        let extra_axis = match arrival.protocol {
+        context: RequestContext,
+    ) -> Result<(InferResponse<'_>, BatchInfo), Failure> {
+        let extra_axis = match context.protocol {
             Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
             _ => oip::ExtraAxis::None,
         };
@@ -89,10 +90,10 @@ impl Served {
             request;
         let positions = self.positions_of(&requested)?;
         let rows = inputs.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1);
-        let reply = self.model.submit(inputs, priority, arrival.deadline(timeout_micros))?;
+        let reply = self.model.submit(inputs, priority, context.deadline(timeout_micros))?;
         let reply = reply.await.map_err(|error| Failure::from_batcher(error, &self.model))?;
 
-        let (ride, specs) = (Ride::of(&reply, rows), &self.model.signature().outputs);
+        let (batch, specs) = (BatchInfo::of(&reply, rows), &self.model.signature().outputs);
         let output = |at: usize, tensor, binary| {
             let name = specs[at].name.as_str();
             Output { name: name.into(), tensor: self.view.present(name, tensor, extra_axis), binary }
@@ -105,17 +106,17 @@ impl Served {
                 .map(|(at, tensor)| output(at, tensor, binary_outputs))
                 .collect()
         } else {
-            let chosen = requested.iter().zip(positions).map(|(wish, at)| {
+            let chosen = requested.iter().zip(positions).map(|(requested_output, at)| {
                 Ok(output(
                     at,
-                    self.present(&reply.outputs[at], &specs[at], wish)?,
-                    wish.binary.unwrap_or(binary_outputs),
+                    self.present(&reply.outputs[at], &specs[at], requested_output)?,
+                    requested_output.binary.unwrap_or(binary_outputs),
                 ))
             });
             chosen.collect::<Result<_, Failure>>()?
         };
         let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
-        Ok((InferResponse { model_name, model_version, id, outputs }, ride))
+        Ok((InferResponse { model_name, model_version, id, outputs }, batch))
     }
 
     /// Where each requested output is in the signature.
@@ -134,8 +135,13 @@ impl Served {
         Ok(positions)
     }
 
-    fn present(&self, tensor: &Tensor, spec: &TensorSpec, wish: &RequestedOutput) -> Result<Tensor, Failure> {
-        let Some(count) = wish.classification else { return Ok(tensor.clone()) };
+    fn present(
+        &self,
+        tensor: &Tensor,
+        spec: &TensorSpec,
+        requested_output: &RequestedOutput,
+    ) -> Result<Tensor, Failure> {
+        let Some(count) = requested_output.classification else { return Ok(tensor.clone()) };
         let labels = self.model.classes().get(&spec.name).map_or(&[][..], Vec::as_slice);
         Ok(offload(tensor.bytes().len(), || {
             oip::classify(tensor, count, self.view.classifies_rows(spec), labels)
@@ -144,23 +150,23 @@ impl Served {
 }
 
 /// Records a request when it ends, however it ends.
-struct Flight<'a> {
-    served: &'a Served,
-    arrival: Arrival,
-    result: Result<Ride, Outcome>,
+struct RequestGuard<'a> {
+    served: &'a ServedModel,
+    context: RequestContext,
+    result: Result<BatchInfo, Outcome>,
 }
 
-impl<'a> Flight<'a> {
-    fn begin(served: &'a Served, arrival: Arrival) -> Self {
+impl<'a> RequestGuard<'a> {
+    fn begin(served: &'a ServedModel, context: RequestContext) -> Self {
         served.metrics.in_flight.inc();
-        Self { served, arrival, result: Err(Outcome::Cancelled) }
+        Self { served, context, result: Err(Outcome::Cancelled) }
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for RequestGuard<'_> {
     fn drop(&mut self) {
-        let duration = self.arrival.at.elapsed();
-        self.served.metrics.record(self.arrival.protocol, self.result, duration);
+        let duration = self.context.started.elapsed();
+        self.served.metrics.record(self.context.protocol, self.result, duration);
         self.served.statistics.record_request(self.result.ok(), duration);
         self.served.metrics.in_flight.dec();
     }

@@ -11,10 +11,10 @@ use jitney_protocol::{
     },
 };
 
-use crate::state::{app::App, served::Served};
+use crate::state::{app::App, served::ServedModel};
 
 /// The model's `config.pbtxt`, completed as Triton would. Where a flag overrides the file, it shows what is in effect.
-pub fn triton_config(app: &App, served: &Served) -> ModelConfig {
+pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
     let model = &served.model;
     let mut config = served.view.config.clone();
     config.name = model.name().into();

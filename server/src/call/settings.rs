@@ -10,7 +10,7 @@ use toml::Value;
 const DEFAULT: &str = "default";
 const PROBE: &str = "the probe";
 
-pub struct InForce {
+pub struct EffectiveSetting {
     pub name: &'static str,
     pub value: Value,
     pub origin: SetBy,
@@ -40,11 +40,11 @@ impl SetBy {
     }
 }
 
-pub fn all(model: &Model) -> impl Iterator<Item = InForce> {
+pub fn all(model: &Model) -> impl Iterator<Item = EffectiveSetting> {
     of_pool(model).into_iter().chain(of_queue(model))
 }
 
-pub fn of_pool(model: &Model) -> Vec<InForce> {
+pub fn of_pool(model: &Model) -> Vec<EffectiveSetting> {
     let placement = model.placement();
     let automatic = if placement.is_on_gpu() { DEFAULT } else { "the usable cores" };
     with_origins(
@@ -57,7 +57,7 @@ pub fn of_pool(model: &Model) -> Vec<InForce> {
     )
 }
 
-pub fn of_queue(model: &Model) -> Vec<InForce> {
+pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
     let (config, settings, merges) = (model.config(), model.settings(), model.verdict().merges());
     let limits = model.queue().limits();
     let size = settings.given_batch_size().unwrap_or(limits.rows);
@@ -99,14 +99,14 @@ pub fn of_queue(model: &Model) -> Vec<InForce> {
     with_origins(model, batching).into_iter().chain(of_text(model)).collect()
 }
 
-fn of_text(model: &Model) -> Vec<InForce> {
-    fn sourced<T>(model: &Model, name: &'static str, it: Chosen<T>, value: Value) -> InForce {
+fn of_text(model: &Model) -> Vec<EffectiveSetting> {
+    fn sourced<T>(model: &Model, name: &'static str, it: Chosen<T>, value: Value) -> EffectiveSetting {
         let origin = match (it.by, model.config().origins.of(name)) {
             (Chooser::Setting, Some(origin)) => SetBy::User(origin.clone()),
             (Chooser::Model(part), _) => SetBy::Jitney(part.into()),
             _ => SetBy::Jitney(DEFAULT.into()),
         };
-        InForce { name, value, origin }
+        EffectiveSetting { name, value, origin }
     }
     let Ok(text) = model.text() else { return Vec::new() };
     let pooling = text.pooling().map(|it| sourced(model, "pooling", it, it.value.name().into()));
@@ -119,13 +119,13 @@ fn of_text(model: &Model) -> Vec<InForce> {
 fn with_origins<const N: usize>(
     model: &Model,
     settings: [(&'static str, Option<Value>, &str); N],
-) -> Vec<InForce> {
-    let in_force = |(name, value, otherwise): (_, Option<_>, &str)| {
+) -> Vec<EffectiveSetting> {
+    let effective = |(name, value, otherwise): (_, Option<_>, &str)| {
         let origin =
             model.config().origins.of(name).cloned().map_or(SetBy::Jitney(otherwise.into()), SetBy::User);
-        Some(InForce { name, value: value?, origin })
+        Some(EffectiveSetting { name, value: value?, origin })
     };
-    settings.into_iter().filter_map(in_force).collect()
+    settings.into_iter().filter_map(effective).collect()
 }
 
 fn count(count: usize) -> Value {

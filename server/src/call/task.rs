@@ -18,11 +18,11 @@ use crate::{
     base::{
         failure::{Cause, Failure},
         memory::Lease,
-        outcome::Ride,
+        outcome::BatchInfo,
     },
     state::{
-        registry::{Choice, Registry},
-        served::Served,
+        registry::{Registry, VersionSelector},
+        served::ServedModel,
         tokenizers::Tokenizers,
     },
 };
@@ -49,11 +49,16 @@ pub struct Answer {
     /// A row for each text.
     pub rows: Tensor,
     pub tokens: usize,
-    pub ride: Ride,
+    pub batch: BatchInfo,
 }
 
 impl Tokenizers {
-    pub async fn run(&self, served: &Served, texts: Texts, lease: &mut Lease) -> Result<Answer, Failure> {
+    pub async fn run(
+        &self,
+        served: &ServedModel,
+        texts: Texts,
+        lease: &mut Lease,
+    ) -> Result<Answer, Failure> {
         let Texts { purpose, inputs, options } = texts;
         let width = purpose.check(served)?.min(options.dimensions.unwrap_or(usize::MAX));
         served.check_room()?;
@@ -88,7 +93,7 @@ impl Tokenizers {
         let tokens = parts.iter().map(|part| part.tokens).sum();
         let mut reply =
             job.submit(parts).await.map_err(|error| Failure::from_batcher(error, &served.model))?;
-        Ok(Answer { ride: Ride::of(&reply, count), rows: reply.outputs.remove(0), tokens })
+        Ok(Answer { batch: BatchInfo::of(&reply, count), rows: reply.outputs.remove(0), tokens })
     }
 }
 
@@ -156,17 +161,17 @@ impl Purpose {
     }
 
     /// The model of this name or hub repository, or with no name, the only one for the purpose.
-    pub fn find(self, registry: &Registry, name: Option<&str>) -> Result<Arc<Served>, Failure> {
+    pub fn find(self, registry: &Registry, name: Option<&str>) -> Result<Arc<ServedModel>, Failure> {
         let Some(name) = name.filter(|name| !name.is_empty()) else { return self.only_model(registry) };
-        let has_repository = |served: &&Arc<Served>| match &served.model.config().source {
+        let has_repository = |served: &&Arc<ServedModel>| match &served.model.config().source {
             Source::Hub(hub) => name.split_once('/') == Some((&hub.owner, &hub.repo)),
             _ => false,
         };
-        (registry.find(name, Choice::Latest))
+        (registry.find(name, VersionSelector::Latest))
             .or_else(|failure| registry.latest().find(has_repository).cloned().ok_or(failure))
     }
 
-    fn only_model(self, registry: &Registry) -> Result<Arc<Served>, Failure> {
+    fn only_model(self, registry: &Registry) -> Result<Arc<ServedModel>, Failure> {
         let suited: Vec<_> =
             registry.latest().filter(|served| Self::of(&served.model) == Some(self)).collect();
         let names: Vec<_> = suited.iter().map(|served| served.model.name()).collect();
@@ -184,7 +189,7 @@ impl Purpose {
     }
 
     /// How many values the model gives for a text, if it suits the purpose.
-    fn check(self, served: &Served) -> Result<usize, Failure> {
+    fn check(self, served: &ServedModel) -> Result<usize, Failure> {
         let invalid = |problem| Failure::new(Cause::Invalid, problem);
         let skill = served.model.text().map_err(invalid)?.skill();
         match Self::of(&served.model).filter(|&own| own != self) {

@@ -14,7 +14,7 @@ use toml::Table;
 use crate::{
     call::{
         describe,
-        settings::{self, InForce},
+        settings::{self, EffectiveSetting},
     },
     telemetry::logging::printable,
 };
@@ -81,11 +81,9 @@ fn as_text(model: &Model) -> String {
         model.lone_caller_threads().map(|threads| format!("\nA lone caller runs on {threads} threads.")),
     );
     lines.push("\nSettings".into());
-    lines.extend(
-        settings::all(model).map(|InForce { name, value, origin }| {
-            format!("  {name} = {value}  # {}", origin.for_operator())
-        }),
-    );
+    lines.extend(settings::all(model).map(|EffectiveSetting { name, value, origin }| {
+        format!("  {name} = {value}  # {}", origin.for_operator())
+    }));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
@@ -169,6 +167,6 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
     ))
 }
 
-fn table(settings: impl IntoIterator<Item = InForce>) -> Table {
-    settings.into_iter().map(|InForce { name, value, .. }| (name.to_owned(), value)).collect()
+fn table(settings: impl IntoIterator<Item = EffectiveSetting>) -> Table {
+    settings.into_iter().map(|EffectiveSetting { name, value, .. }| (name.to_owned(), value)).collect()
 }

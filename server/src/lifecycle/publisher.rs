@@ -12,7 +12,7 @@ use jitney_protocol::oip::View;
 
 use crate::{
     base::memory::Account,
-    state::{app::App, registry::Registry, served::Served},
+    state::{app::App, registry::Registry, served::ServedModel},
     telemetry::{logging::printable, metrics::BatchMetrics, statistics::Statistics},
 };
 
@@ -120,7 +120,8 @@ impl Observers for Publisher {
             let ((statistics, account), metrics) =
                 (self.record(&name, Some(version)), self.app.metrics.for_model(&name, version));
             let view = self.triton_view(&model);
-            let served = Served { model, version: version.to_string(), view, metrics, statistics, account };
+            let served =
+                ServedModel { model, version: version.to_string(), view, metrics, statistics, account };
             registry.models.entry(name).or_default().insert(version, Arc::new(served));
         }
         for status in

@@ -44,7 +44,7 @@ const FRAME_SIZE: u32 = 1 << 20;
 type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub async fn converse(
+pub async fn serve_connection(
     stream: TcpStream,
     gate: Arc<Gate>,
     closing: CancellationToken,
@@ -63,7 +63,7 @@ pub async fn converse(
         .max_frame_size(FRAME_SIZE);
     let service = TowerToHyperService::new(with_middleware(gate.clone()));
     let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(Watched { stream, gate: gate.clone() }), service));
+        pin!(builder.serve_connection(TokioIo::new(ObservedStream { stream, gate: gate.clone() }), service));
 
     let has_aged = async {
         match gate.lifetime {
@@ -77,7 +77,7 @@ pub async fn converse(
     };
     tokio::select! {
         biased;
-        result = with_timely_headers(connection.as_mut(), &gate) => return result,
+        result = with_header_timeout(connection.as_mut(), &gate) => return result,
         () = closing.cancelled() => {}
         () = has_aged => {}
     }
@@ -107,7 +107,7 @@ async fn prepare(stream: TcpStream, gate: &Gate) -> Result<Stream, BoxError> {
 }
 
 /// Headers nearly always come in one read, so nearly every request goes without a timer.
-async fn with_timely_headers(
+async fn with_header_timeout(
     mut connection: Pin<&mut impl Future<Output = Result<(), BoxError>>>,
     gate: &Gate,
 ) -> Result<(), BoxError> {
@@ -144,12 +144,12 @@ async fn while_it_makes_progress<F: Future>(mut connection: Pin<&mut F>) -> Opti
 }
 
 /// Tells the gate when a request's first bytes have come.
-struct Watched {
+struct ObservedStream {
     stream: Stream,
     gate: Arc<Gate>,
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for ObservedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -165,7 +165,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for ObservedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }

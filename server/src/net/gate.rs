@@ -41,7 +41,7 @@ pub struct Gate {
     pub app: Arc<App>,
     pub role: Role,
     /// Whether the connection is past `max_connections`.
-    pub is_surplus: bool,
+    pub is_over_limit: bool,
     pub stage: AtomicCell<Stage>,
     /// How long until the client is asked to reconnect.
     pub lifetime: Option<Duration>,
@@ -60,14 +60,14 @@ pub enum Stage {
 }
 
 impl Gate {
-    pub fn new(app: Arc<App>, role: Role, router: Router, is_surplus: bool) -> Self {
+    pub fn new(app: Arc<App>, role: Role, router: Router, is_over_limit: bool) -> Self {
         // Spread, so that connections that came together do not all leave together.
         let lifetime =
             app.config.limits.max_connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()));
         Self {
             app,
             role,
-            is_surplus,
+            is_over_limit,
             stage: AtomicCell::new(Stage::New),
             lifetime,
             opened: Instant::now(),
@@ -109,7 +109,7 @@ impl Gate {
         if is_http1 {
             self.stage.store(Stage::Idle);
             // Saying so in a reply is the only way to close that cannot cross with the client's next request.
-            if self.is_surplus
+            if self.is_over_limit
                 || self.lifetime.is_some_and(|it| self.opened.elapsed() >= it)
                 || self.app.phase() >= Phase::Leaving
             {
@@ -123,7 +123,7 @@ impl Gate {
         let privilege = Privilege::needed_for(request.uri().path());
         if self.role == Role::Monitoring || privilege == Privilege::Health {
             Ok(())
-        } else if self.is_surplus {
+        } else if self.is_over_limit {
             Err(Failure::new(
                 Cause::Unavailable,
                 "the server has all the connections that it may; retry, reuse connections, or raise `max_connections`",

@@ -21,23 +21,23 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     api::routes::{self, Role},
     base::throttle::Throttle,
-    net::{connection::converse, gate::Gate},
+    net::{connection::serve_connection, gate::Gate},
     state::app::App,
 };
 
 const BACKLOG: u32 = 4096;
 /// The oldest makes way for a new one, so that idle connections cannot keep a health check out.
-const MOST_SURPLUS: usize = 256;
-const SURPLUS_LIFETIME: Duration = Duration::from_secs(2);
+const MOST_OVER_LIMIT: usize = 256;
+const OVER_LIMIT_LIFETIME: Duration = Duration::from_secs(2);
 /// For models, logs and the runtime.
 const OTHER_FILES: usize = 64;
 
 #[derive(Clone)]
 pub struct Listeners {
     app: Arc<App>,
-    places: Arc<Semaphore>,
-    surplus: Arc<Mutex<VecDeque<AbortHandle>>>,
-    most_surplus: usize,
+    permits: Arc<Semaphore>,
+    over_limit: Arc<Mutex<VecDeque<AbortHandle>>>,
+    most_over_limit: usize,
     closing: CancellationToken,
     answered: CancellationToken,
     tasks: TaskTracker,
@@ -46,21 +46,22 @@ pub struct Listeners {
 impl Listeners {
     pub fn new(app: &Arc<App>) -> io::Result<Self> {
         let wanted = app.config.limits.max_connections;
-        let files = rlimit::increase_nofile_limit((wanted + 2 * MOST_SURPLUS + OTHER_FILES) as u64)? as usize;
+        let files =
+            rlimit::increase_nofile_limit((wanted + 2 * MOST_OVER_LIMIT + OTHER_FILES) as u64)? as usize;
         // An evicted connection keeps its descriptor until its task is next run.
-        let most_surplus = MOST_SURPLUS.min(files / 8).max(1);
-        let allowed = wanted.min(files.saturating_sub(2 * most_surplus + OTHER_FILES).max(1));
+        let most_over_limit = MOST_OVER_LIMIT.min(files / 8).max(1);
+        let allowed = wanted.min(files.saturating_sub(2 * most_over_limit + OTHER_FILES).max(1));
         if allowed < wanted {
             tracing::warn!(
                 "the limit of {files} open files lowers `max_connections` to {allowed}; raise `ulimit -Hn`"
             );
         }
-        let (surplus, closing, answered, tasks) = Default::default();
+        let (over_limit, closing, answered, tasks) = Default::default();
         Ok(Self {
             app: app.clone(),
-            places: Arc::new(Semaphore::new(allowed)),
-            surplus,
-            most_surplus,
+            permits: Arc::new(Semaphore::new(allowed)),
+            over_limit,
+            most_over_limit,
             closing,
             answered,
             tasks,
@@ -121,27 +122,27 @@ impl Listeners {
     }
 
     async fn start(&self, stream: TcpStream, role: Role, router: axum::Router) {
-        let place = self.places.clone().try_acquire_owned().ok();
-        let gate = Arc::new(Gate::new(self.app.clone(), role, router, place.is_none()));
+        let permit = self.permits.clone().try_acquire_owned().ok();
+        let gate = Arc::new(Gate::new(self.app.clone(), role, router, permit.is_none()));
         // A token of its own, since every poll of the connection takes its token's lock.
-        let conversation = converse(stream, gate, self.closing.child_token(), self.answered.clone());
-        let conversation = async {
-            if let Err(error) = conversation.await {
+        let connection = serve_connection(stream, gate, self.closing.child_token(), self.answered.clone());
+        let connection = async {
+            if let Err(error) = connection.await {
                 tracing::debug!("a connection ended badly: {error}");
             }
         };
-        if let Some(place) = place {
+        if let Some(permit) = permit {
             self.tasks.spawn(async {
-                conversation.await;
-                drop(place);
+                connection.await;
+                drop(permit);
             });
             return;
         }
-        let task = self.tasks.spawn(timeout(SURPLUS_LIFETIME, conversation));
+        let task = self.tasks.spawn(timeout(OVER_LIMIT_LIFETIME, connection));
         let oldest = {
-            let mut surplus = self.surplus.lock();
-            surplus.push_back(task.abort_handle());
-            (surplus.len() > self.most_surplus).then(|| surplus.pop_front()).flatten()
+            let mut over_limit = self.over_limit.lock();
+            over_limit.push_back(task.abort_handle());
+            (over_limit.len() > self.most_over_limit).then(|| over_limit.pop_front()).flatten()
         };
         oldest.inspect(AbortHandle::abort);
         // Each gets a turn to read its request before a burst of others can evict it.

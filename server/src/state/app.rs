@@ -19,8 +19,8 @@ use crate::{
     state::{
         access::Access,
         commands::{Command, Commands},
-        registry::{Choice, Registry},
-        served::Served,
+        registry::{Registry, VersionSelector},
+        served::ServedModel,
         tokenizers::Tokenizers,
     },
     telemetry::metrics::Metrics,
@@ -94,8 +94,8 @@ impl App {
     }
 
     /// An empty `version` is the latest.
-    pub fn model(&self, name: &str, version: &str) -> Result<Arc<Served>, Failure> {
-        self.registry().find(name, Choice::of(version))
+    pub fn model(&self, name: &str, version: &str) -> Result<Arc<ServedModel>, Failure> {
+        self.registry().find(name, VersionSelector::of(version))
     }
 
     pub fn become_ready(&self) {
@@ -138,8 +138,8 @@ impl App {
     }
 
     /// Counts an inference request that failed before it reached a model.
-    pub fn count_stray(&self, protocol: Protocol, failure: &Failure) {
-        self.metrics.count_stray(protocol, failure.outcome());
+    pub fn count_unrouted(&self, protocol: Protocol, failure: &Failure) {
+        self.metrics.count_unrouted(protocol, failure.outcome());
     }
 
     /// Roughly, the bytes that the metrics or the status take.

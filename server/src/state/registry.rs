@@ -8,12 +8,12 @@ use jitney_models::{State, Status};
 
 use crate::{
     base::failure::{Cause, Failure},
-    state::served::Served,
+    state::served::ServedModel,
 };
 
 #[derive(Default)]
 pub struct Registry {
-    pub models: BTreeMap<String, BTreeMap<i64, Arc<Served>>>,
+    pub models: BTreeMap<String, BTreeMap<i64, Arc<ServedModel>>>,
     pub labels: BTreeMap<String, Labels>,
     pub statuses: Vec<Status>,
     pub pools: Vec<Arc<Pool>>,
@@ -22,7 +22,7 @@ pub struct Registry {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Choice<'a> {
+pub enum VersionSelector<'a> {
     Latest,
     Number(i64),
     Label(&'a str),
@@ -30,7 +30,7 @@ pub enum Choice<'a> {
     Malformed(&'a str),
 }
 
-impl<'a> Choice<'a> {
+impl<'a> VersionSelector<'a> {
     /// An empty `version` is the latest.
     pub fn of(version: &'a str) -> Self {
         if version.is_empty() {
@@ -43,12 +43,12 @@ impl<'a> Choice<'a> {
 
 impl Registry {
     /// By name, and then by version.
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Served>> {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
         self.models.values().flat_map(BTreeMap::values)
     }
 
     /// Each model's latest version.
-    pub fn latest(&self) -> impl Iterator<Item = &Arc<Served>> {
+    pub fn latest(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
         self.models.values().filter_map(|versions| versions.values().next_back())
     }
 
@@ -57,8 +57,8 @@ impl Registry {
         self.models.get(name).into_iter().flat_map(BTreeMap::keys).copied().collect()
     }
 
-    pub fn find(&self, name: &str, choice: Choice<'_>) -> Result<Arc<Served>, Failure> {
-        let found = match (self.models.get(name), self.number(name, choice)?) {
+    pub fn find(&self, name: &str, selector: VersionSelector<'_>) -> Result<Arc<ServedModel>, Failure> {
+        let found = match (self.models.get(name), self.number(name, selector)?) {
             (None, _) => None,
             (Some(versions), None) => versions.values().next_back(),
             (Some(versions), Some(version)) => versions.get(&version),
@@ -66,7 +66,7 @@ impl Registry {
         if let Some(served) = found {
             return Ok(served.clone());
         }
-        let statuses = self.statuses_of(name, choice)?;
+        let statuses = self.statuses_of(name, selector)?;
         Err(match statuses.iter().find(|it| matches!(it.state, State::Loading | State::Failed)) {
             Some(Status { problem: Some(problem), .. }) => Failure::new(
                 Cause::Unavailable,
@@ -78,20 +78,20 @@ impl Registry {
     }
 
     /// There is at least one.
-    pub fn statuses_of(&self, name: &str, choice: Choice<'_>) -> Result<Vec<&Status>, Failure> {
-        let version = self.number(name, choice)?;
+    pub fn statuses_of(&self, name: &str, selector: VersionSelector<'_>) -> Result<Vec<&Status>, Failure> {
+        let version = self.number(name, selector)?;
         let own = self.statuses.iter().filter(|it| it.name == name);
         let chosen: Vec<_> = own.filter(|it| version.is_none() || it.version == version).collect();
         if chosen.is_empty() { Err(self.missing(name, version.unwrap_or_default())) } else { Ok(chosen) }
     }
 
     /// `None` for the latest.
-    fn number(&self, name: &str, choice: Choice<'_>) -> Result<Option<i64>, Failure> {
-        match choice {
-            Choice::Latest => Ok(None),
-            Choice::Number(version) => Ok(Some(version)),
-            Choice::Malformed(text) => Err(self.missing(name, text)),
-            Choice::Label(label) => {
+    fn number(&self, name: &str, selector: VersionSelector<'_>) -> Result<Option<i64>, Failure> {
+        match selector {
+            VersionSelector::Latest => Ok(None),
+            VersionSelector::Number(version) => Ok(Some(version)),
+            VersionSelector::Malformed(text) => Err(self.missing(name, text)),
+            VersionSelector::Label(label) => {
                 let labels = self.labels.get(name).ok_or_else(|| self.missing(name, label))?;
                 let known = || labels.keys().collect::<Vec<_>>();
                 let problem =

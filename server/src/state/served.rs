@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// One version of a model, with what the server records about it.
-pub struct Served {
+pub struct ServedModel {
     pub model: Model,
     pub version: String,
     pub view: oip::View,

@@ -11,7 +11,7 @@ use jitney_protocol::pb::inference::{
 };
 use parking_lot::Mutex;
 
-use crate::base::outcome::Ride;
+use crate::base::outcome::BatchInfo;
 
 #[derive(Default)]
 pub struct Statistics(Mutex<Totals>);
@@ -34,14 +34,14 @@ fn add(total: &mut StatisticDuration, duration: Duration) {
 }
 
 impl Statistics {
-    /// A request with no `ride` failed.
-    pub fn record_request(&self, ride: Option<Ride>, duration: Duration) {
+    /// A request with no `batch` failed.
+    pub fn record_request(&self, batch: Option<BatchInfo>, duration: Duration) {
         let totals = &mut *self.0.lock();
-        let Some(ride) = ride else { return add(&mut totals.fail, duration) };
-        totals.rows = totals.rows.wrapping_add(ride.rows as u64);
+        let Some(batch) = batch else { return add(&mut totals.fail, duration) };
+        totals.rows = totals.rows.wrapping_add(batch.rows as u64);
         add(&mut totals.success, duration);
-        add(&mut totals.queue, ride.timing.queue);
-        add(&mut totals.compute, ride.timing.compute);
+        add(&mut totals.queue, batch.timing.queue);
+        add(&mut totals.compute, batch.timing.compute);
     }
 
     pub fn record_batch(&self, report: &BatchReport) {

@@ -45,24 +45,24 @@ pub struct Call {
 }
 
 /// A failure as a gRPC status, for handlers to return.
-pub struct Refusal(Failure);
+pub struct GrpcError(Failure);
 
-impl<T: Into<Failure>> From<T> for Refusal {
+impl<T: Into<Failure>> From<T> for GrpcError {
     fn from(failure: T) -> Self {
         Self(failure.into())
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for GrpcError {
     fn into_response(self) -> Response {
         refusal(self.0)
     }
 }
 
 impl FromRequest<Arc<App>> for Call {
-    type Rejection = Refusal;
+    type Rejection = GrpcError;
 
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, GrpcError> {
         // gRPC's specification asks for UNIMPLEMENTED here.
         let coding = Coding::of_request(request.headers().get(ENCODING))
             .map_err(|failure| Failure { cause: Cause::Unsupported, ..failure })?;
@@ -106,7 +106,11 @@ pub fn decode<M: Name + Default>(
     // Raw tensors are not copied, but a packed integer of one byte can become eight.
     let decode = || offload(length, || pb::decode(message, limit));
     Ok((
-        if length < SMALL_MESSAGE { decode()? } else { lease.covering(limit.min(8 * length), decode)? },
+        if length < SMALL_MESSAGE {
+            decode()?
+        } else {
+            lease.reserve_during(limit.min(8 * length), decode)?
+        },
         lease,
     ))
 }
@@ -115,7 +119,7 @@ pub fn decode<M: Name + Default>(
 pub fn unary<M: Name + Default + 'static, R: Message + 'static>(
     answer: fn(&App, M) -> Result<R, Failure>,
 ) -> MethodRouter<Arc<App>> {
-    post(async move |mut call: Call| -> Result<Response, Refusal> {
+    post(async move |mut call: Call| -> Result<Response, GrpcError> {
         let (request, _) = call.only_message().await?;
         Ok(reply(frame(&answer(&call.app, request)?, call.coding)?, call.coding))
     })

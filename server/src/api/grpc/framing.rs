@@ -28,12 +28,12 @@ pub struct Messages {
     limit: usize,
     app: Arc<App>,
     /// A stream may rest between its messages for as long as it likes.
-    pub may_rest: bool,
+    pub may_idle: bool,
 }
 
 impl Messages {
     pub fn new(body: Body, coding: Option<Coding>, limit: usize, app: Arc<App>) -> Self {
-        Self { body, frames: Frames::default(), coding, limit, app, may_rest: false }
+        Self { body, frames: Frames::default(), coding, limit, app, may_idle: false }
     }
 
     /// The next message, decompressed. `None` at the end of the stream.
@@ -75,7 +75,7 @@ impl Messages {
     /// An error with no failure is the end of the stream.
     async fn read_more(&mut self) -> Result<(), Option<Failure>> {
         let (is_in_a_message, pause) = (self.frames.is_in_a_message(), self.app.config.limits.body_timeout);
-        let frame = match self.may_rest && !is_in_a_message {
+        let frame = match self.may_idle && !is_in_a_message {
             true => self.body.frame().await,
             false => timeout(pause, self.body.frame()).await.map_err(|_| Failure::stalled(pause))?,
         };

@@ -8,7 +8,7 @@ use prost::Message;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus};
 
 use super::{
-    call::{Call, Refusal, reply, reply_stream, service_routes},
+    call::{Call, GrpcError, reply, reply_stream, service_routes},
     framing::frame,
     oip, tfs,
 };
@@ -36,7 +36,7 @@ async fn service_name(call: &mut Call) -> Result<String, Failure> {
     request.map(|request| request.service).map_err(|error| Failure::new(Cause::Invalid, error.to_string()))
 }
 
-async fn check(mut call: Call) -> Result<Response, Refusal> {
+async fn check(mut call: Call) -> Result<Response, GrpcError> {
     let service = service_name(&mut call).await?;
     let phase = call.app.phase();
     match status(&call.app, &service, phase) {
@@ -48,7 +48,7 @@ async fn check(mut call: Call) -> Result<Response, Refusal> {
 }
 
 /// Sends the status, and then each change. The stream ends at a shutdown, which would otherwise wait for it.
-async fn watch(mut call: Call) -> Result<Response, Refusal> {
+async fn watch(mut call: Call) -> Result<Response, GrpcError> {
     let service = service_name(&mut call).await?;
     let (app, mut last_sent) = (call.app, None);
     let mut changes = app.watch_phase();

@@ -11,7 +11,7 @@ use jitney_protocol::{
 };
 
 use super::{
-    call::{Call, Refusal, decode, reply, reply_stream, service_routes, unary},
+    call::{Call, GrpcError, decode, reply, reply_stream, service_routes, unary},
     framing::frame,
 };
 use crate::{
@@ -19,9 +19,9 @@ use crate::{
     base::{
         failure::Failure,
         memory::Lease,
-        outcome::{Protocol, Ride},
+        outcome::{BatchInfo, Protocol},
     },
-    call::{describe, infer::Arrival, model_config::triton_config},
+    call::{describe, infer::RequestContext, model_config::triton_config},
     state::app::{App, Phase},
 };
 
@@ -76,46 +76,47 @@ fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelS
     describe::statistics(app, &request.name, &request.version)
 }
 
-async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, Refusal> {
+async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, GrpcError> {
     let (request, _) = call.only_message::<RepositoryModelRequest>().await?;
     let name = if request.model_name.is_empty() { &request.repository_name } else { &request.model_name };
     call.app.commands.load_or_unload(name, is_wanted, request.parameters.keys()).await?;
     Ok(reply(frame(&RepositoryModelResponse {}, call.coding)?, call.coding))
 }
 
-async fn infer(mut call: Call) -> Result<Response, Refusal> {
-    let arrival = Arrival { deadline: call.deadline, ..Arrival::now(Protocol::Grpc) };
+async fn infer(mut call: Call) -> Result<Response, GrpcError> {
+    let context = RequestContext { deadline: call.deadline, ..RequestContext::now(Protocol::Grpc) };
     let message = call.only_message().await;
-    let (framed, ride) = run(&call.app, arrival, message, |response| frame(&response, call.coding)).await?;
+    let (framed, batch) = run(&call.app, context, message, |response| frame(&response, call.coding)).await?;
     let mut response = reply(framed, call.coding);
-    ride.write_headers(response.headers_mut());
+    batch.write_headers(response.headers_mut());
     Ok(response)
 }
 
 async fn run(
     app: &App,
-    arrival: Arrival,
+    context: RequestContext,
     message: Result<(ModelInferRequest, Lease), Failure>,
     encode: impl FnOnce(ModelInferResponse) -> Result<Vec<u8>, jitney_protocol::Error>,
-) -> Result<(Bytes, Ride), Failure> {
+) -> Result<(Bytes, BatchInfo), Failure> {
     let found = message.and_then(|(message, lease)| {
         Ok((app.model(&message.model_name, &message.model_version)?, message, lease))
     });
-    let (served, message, lease) = found.inspect_err(|failure| app.count_stray(Protocol::Grpc, failure))?;
+    let (served, message, lease) =
+        found.inspect_err(|failure| app.count_unrouted(Protocol::Grpc, failure))?;
     let decode = async {
         let lease = lease.move_to(&served.account)?;
         Ok((decode_request(message, app.max_request_size())?, lease, ()))
     };
     served
-        .infer(arrival, decode, |response, lease, ()| {
-            Ok(lease.follow_reply(encode(encode_response(response))?))
+        .infer(context, decode, |response, lease, ()| {
+            Ok(lease.attach_to_reply(encode(encode_response(response))?))
         })
         .await
 }
 
 /// Requests are read ahead, so that one stream can fill a batch, and are answered in order.
 async fn stream_infer(Call { app, mut messages, coding, deadline }: Call) -> Response {
-    messages.may_rest = true;
+    messages.may_idle = true;
     let (mut phase, last_phase) = (app.watch_phase(), app.watch_phase());
     let requests =
         stream::unfold(messages, |mut messages| async { Some((messages.next().await?, messages)) });
@@ -132,21 +133,21 @@ async fn answer_on_stream(
     coding: Option<Coding>,
     deadline: Option<Instant>,
 ) -> Bytes {
-    let arrival = Arrival { deadline, ..Arrival::now(Protocol::Grpc) };
+    let context = RequestContext { deadline, ..RequestContext::now(Protocol::Grpc) };
     let encode = |error_message, response| {
         let infer_response = Some(ModelInferResponse { parameters: final_response_parameters(), ..response });
         frame(&ModelStreamInferResponse { error_message, infer_response }, coding)
     };
     let message = message.and_then(|message| decode::<ModelInferRequest>(message, &app));
     let id = message.as_ref().map(|(message, _)| message.id.clone()).unwrap_or_default();
-    match run(&app, arrival, message, |response| encode(String::new(), response)).await {
+    match run(&app, context, message, |response| encode(String::new(), response)).await {
         Ok((framed, _)) => framed,
         Err(failure) => {
             failure.log(&format!("{id:.128}"), "ModelStreamInfer");
             let framed = encode(failure.message, ModelInferResponse { id, ..ModelInferResponse::default() });
             app.common_account
                 .lease()
-                .follow_reply(framed.expect("an id that fitted in a request fits in a reply"))
+                .attach_to_reply(framed.expect("an id that fitted in a request fits in a reply"))
         }
     }
 }

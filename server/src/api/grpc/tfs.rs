@@ -13,7 +13,7 @@ use jitney_protocol::{
 };
 
 use super::{
-    call::{Call, Refusal, reply, service_routes, unary, unsupported},
+    call::{Call, GrpcError, reply, service_routes, unary, unsupported},
     framing::frame,
 };
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
         offload::offload,
         outcome::Protocol,
     },
-    call::{describe, infer::Arrival},
-    state::{app::App, registry::Choice, served::Served},
+    call::{describe, infer::RequestContext},
+    state::{app::App, registry::VersionSelector, served::ServedModel},
 };
 
 pub const PREDICTION_SERVICE: &str = "tensorflow.serving.PredictionService";
@@ -47,45 +47,45 @@ pub fn router() -> Router<Arc<App>> {
         .merge(service_routes(MODEL_SERVICE, model))
 }
 
-fn parse(spec: Option<&ModelSpec>) -> Result<(&str, Choice<'_>), Failure> {
+fn parse(spec: Option<&ModelSpec>) -> Result<(&str, VersionSelector<'_>), Failure> {
     let spec = spec.filter(|spec| !spec.name.is_empty());
     let spec = spec.ok_or_else(|| Failure::new(Cause::Invalid, "the request has no `model_spec.name`"))?;
-    let choice = match &spec.version_choice {
-        None => Choice::Latest,
-        Some(VersionChoice::Version(version)) => Choice::Number(*version),
-        Some(VersionChoice::VersionLabel(label)) => Choice::Label(label),
+    let selector = match &spec.version_choice {
+        None => VersionSelector::Latest,
+        Some(VersionChoice::Version(version)) => VersionSelector::Number(*version),
+        Some(VersionChoice::VersionLabel(label)) => VersionSelector::Label(label),
     };
-    Ok((&spec.name, choice))
+    Ok((&spec.name, selector))
 }
 
-fn find(app: &App, spec: Option<&ModelSpec>) -> Result<Arc<Served>, Failure> {
-    parse(spec).and_then(|(name, choice)| app.registry().find(name, choice))
+fn find(app: &App, spec: Option<&ModelSpec>) -> Result<Arc<ServedModel>, Failure> {
+    parse(spec).and_then(|(name, selector)| app.registry().find(name, selector))
 }
 
-async fn predict(mut call: Call) -> Result<Response, Refusal> {
-    let arrival = Arrival { deadline: call.deadline, ..Arrival::now(Protocol::TfsGrpc) };
+async fn predict(mut call: Call) -> Result<Response, GrpcError> {
+    let context = RequestContext { deadline: call.deadline, ..RequestContext::now(Protocol::TfsGrpc) };
     let message = call.only_message::<PredictRequest>().await;
     let (app, limit) = (&*call.app, call.app.max_request_size());
     let found =
         message.and_then(|(message, lease)| Ok((find(app, message.model_spec.as_ref())?, message, lease)));
     let (served, message, lease) =
-        found.inspect_err(|failure| app.count_stray(Protocol::TfsGrpc, failure))?;
+        found.inspect_err(|failure| app.count_unrouted(Protocol::TfsGrpc, failure))?;
     let decode = async {
         served.check_room()?;
         message.model_spec.iter().try_for_each(|spec| check_signature_name(&spec.signature_name))?;
         // One value may stand for a whole tensor, so the shapes are the only bound.
         let (elements, mut lease) = (claimed_elements(&message), lease.move_to(&served.account)?);
         let decode = || offload(elements, || decode_request(message, limit));
-        let request = lease.covering(limit.min(elements.saturating_mul(8)), decode)?;
+        let request = lease.reserve_during(limit.min(elements.saturating_mul(8)), decode)?;
         Ok((request, lease, describe::tfs_model_spec(&served, SIGNATURE_NAME)))
     };
-    let (framed, ride) = served
-        .infer(arrival, decode, |response, lease, spec| {
-            Ok(lease.follow_reply(frame(&encode_response(spec, response)?, call.coding)?))
+    let (framed, batch) = served
+        .infer(context, decode, |response, lease, spec| {
+            Ok(lease.attach_to_reply(frame(&encode_response(spec, response)?, call.coding)?))
         })
         .await?;
     let mut response = reply(framed, call.coding);
-    ride.write_headers(response.headers_mut());
+    batch.write_headers(response.headers_mut());
     Ok(response)
 }
 
@@ -100,5 +100,5 @@ fn model_metadata(app: &App, request: GetModelMetadataRequest) -> Result<GetMode
 }
 
 fn model_status(app: &App, request: GetModelStatusRequest) -> Result<GetModelStatusResponse, Failure> {
-    parse(request.model_spec.as_ref()).and_then(|(name, choice)| describe::tfs_status(app, name, choice))
+    parse(request.model_spec.as_ref()).and_then(|(name, selector)| describe::tfs_status(app, name, selector))
 }

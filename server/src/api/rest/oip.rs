@@ -26,7 +26,7 @@ use crate::{
         failure::{Cause, Failure},
         outcome::Protocol,
     },
-    call::{describe, infer::Arrival, model_config::triton_config},
+    call::{describe, infer::RequestContext, model_config::triton_config},
     state::app::App,
 };
 
@@ -67,7 +67,7 @@ pub fn routes() -> Vec<Route> {
 
 async fn infer(State(app): Shared, target: Target, request: Request) -> Result<Response, Failure> {
     let mut upload = Upload::new(request);
-    let served = target.find(&app).inspect_err(|failure| app.count_stray(Protocol::Rest, failure))?;
+    let served = target.find(&app).inspect_err(|failure| app.count_unrouted(Protocol::Rest, failure))?;
     let decode = async {
         let mut lease = served.account.lease();
         let body = upload.read(&app, &mut lease).await?;
@@ -83,8 +83,8 @@ async fn infer(State(app): Shared, target: Target, request: Request) -> Result<R
         };
         Ok((request, lease, upload.reply_coding()))
     };
-    let (mut response, ride) = served
-        .infer(Arrival::now(Protocol::Rest), decode, |response, lease, coding| {
+    let (mut response, batch) = served
+        .infer(RequestContext::now(Protocol::Rest), decode, |response, lease, coding| {
             let body = encode_response(&response)?;
             let mut response =
                 encoded_reply(body.json_length.map_or(JSON, |_| BINARY), body.bytes, coding, lease);
@@ -94,7 +94,7 @@ async fn infer(State(app): Shared, target: Target, request: Request) -> Result<R
             Ok(response)
         })
         .await?;
-    ride.write_headers(response.headers_mut());
+    batch.write_headers(response.headers_mut());
     Ok(response)
 }
 

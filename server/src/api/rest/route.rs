@@ -10,7 +10,7 @@ use http::request::Parts;
 
 use crate::{
     base::failure::{Cause, Failure},
-    state::{app::App, served::Served},
+    state::{app::App, served::ServedModel},
 };
 
 pub struct Route {
@@ -75,7 +75,7 @@ impl Target {
         self.0.iter().find_map(|(name, value)| (name == parameter).then_some(value)).unwrap_or_default()
     }
 
-    pub fn find(&self, app: &App) -> Result<Arc<Served>, Failure> {
+    pub fn find(&self, app: &App) -> Result<Arc<ServedModel>, Failure> {
         app.model(self.get("model"), self.get("version"))
     }
 }

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     base::{failure::Failure, offload::offload, outcome::Protocol},
     call::{
-        infer::Arrival,
+        infer::RequestContext,
         task::{Answer, Purpose, Texts},
     },
     state::app::App,
@@ -92,7 +92,7 @@ async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
     protocol: Protocol,
     decode: impl FnOnce(&[u8]) -> Result<(Option<String>, Texts, Encode), Error>,
 ) -> Result<Response, Failure> {
-    let (arrival, mut upload) = (Arrival::now(protocol), Upload::new(request));
+    let (context, mut upload) = (RequestContext::now(protocol), Upload::new(request));
     let read = async {
         let mut lease = app.common_account.lease();
         let body = upload.read(app, &mut lease).await?;
@@ -103,7 +103,7 @@ async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
         Ok((served, texts, encode, lease))
     };
     let (served, texts, encode, lease) =
-        read.await.inspect_err(|failure| app.count_stray(protocol, failure))?;
+        read.await.inspect_err(|failure| app.count_unrouted(protocol, failure))?;
 
     let coding = upload.reply_coding();
     let work = async {
@@ -112,10 +112,10 @@ async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
         let response = offload(answer.rows.bytes().len().max(lease.bytes()), || {
             encode(served.model.name(), &answer).map(|body| encoded_reply(JSON, body, coding, lease))
         });
-        Ok((response?, answer.ride))
+        Ok((response?, answer.batch))
     };
-    let (mut response, ride) = served.count(arrival, work).await?;
-    ride.write_headers(response.headers_mut());
+    let (mut response, batch) = served.count(context, work).await?;
+    batch.write_headers(response.headers_mut());
     Ok(response)
 }
 

@@ -25,8 +25,8 @@ use crate::{
         failure::{Cause, Failure},
         outcome::Protocol,
     },
-    call::{describe, infer::Arrival},
-    state::{app::App, registry::Choice, served::Served},
+    call::{describe, infer::RequestContext},
+    state::{app::App, registry::VersionSelector, served::ServedModel},
 };
 
 pub fn routes() -> Vec<Route> {
@@ -48,12 +48,12 @@ pub fn routes() -> Vec<Route> {
     routes.collect()
 }
 
-fn find(app: &App, target: &Target, verb: Option<&str>) -> Result<Arc<Served>, Failure> {
-    parse(target, verb).and_then(|(name, choice)| app.registry().find(name, choice))
+fn find(app: &App, target: &Target, verb: Option<&str>) -> Result<Arc<ServedModel>, Failure> {
+    parse(target, verb).and_then(|(name, selector)| app.registry().find(name, selector))
 }
 
 /// Checks that the path ends in `verb`. A router cannot match part of a segment.
-fn parse<'a>(target: &'a Target, verb: Option<&str>) -> Result<(&'a str, Choice<'a>), Failure> {
+fn parse<'a>(target: &'a Target, verb: Option<&str>) -> Result<(&'a str, VersionSelector<'a>), Failure> {
     let mut parts @ [_, _, _] = ["model", "version", "label"].map(|parameter| target.get(parameter));
     let last = parts.iter_mut().rfind(|part| !part.is_empty()).expect("the router matches no empty segment");
     let given = last.rsplit_once(':').filter(|(_, verb)| ["predict", "classify", "regress"].contains(verb));
@@ -70,13 +70,20 @@ fn parse<'a>(target: &'a Target, verb: Option<&str>) -> Result<(&'a str, Choice<
     if !target.get("version").is_empty() && !version.parse::<i64>().is_ok_and(|version| version >= 0) {
         return invalid(&format!("a version must be a number, but got `{version:.40}`"));
     }
-    Ok((name, if target.get("label").is_empty() { Choice::of(version) } else { Choice::Label(label) }))
+    Ok((
+        name,
+        if target.get("label").is_empty() {
+            VersionSelector::of(version)
+        } else {
+            VersionSelector::Label(label)
+        },
+    ))
 }
 
 async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) -> Result<Response, Failure> {
     let mut upload = Upload::new(request);
     let served = find(&app, &target, Some("predict"))
-        .inspect_err(|failure| app.count_stray(Protocol::TfsRest, failure))?;
+        .inspect_err(|failure| app.count_unrouted(Protocol::TfsRest, failure))?;
     let model = &served.model;
     let decode = async {
         served.check_room()?;
@@ -87,18 +94,18 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
             decode_json(&app, body.len(), &mut lease, |limit| decode_request(&body, all, required, limit))?;
         Ok((request, lease, (form, upload.reply_coding())))
     };
-    let (mut response, ride) = served
-        .infer(Arrival::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
+    let (mut response, batch) = served
+        .infer(RequestContext::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
             Ok(encoded_reply(JSON, encode_response(&response, form)?, coding, lease))
         })
         .await?;
-    ride.write_headers(response.headers_mut());
+    batch.write_headers(response.headers_mut());
     Ok(response)
 }
 
 async fn status(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {
-    let (name, choice) = parse(&target, None)?;
-    Ok(Json(to_json(&describe::tfs_status(&app, name, choice)?, Int64::String)))
+    let (name, selector) = parse(&target, None)?;
+    Ok(Json(to_json(&describe::tfs_status(&app, name, selector)?, Int64::String)))
 }
 
 async fn signature(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {

@@ -109,8 +109,8 @@ pub fn encoded_reply(
     coding: Option<Coding>,
     lease: Lease,
 ) -> Response {
-    let Some(coding) = coding else { return reply(content_type, lease.follow_reply(body)) };
-    let mut response = reply(content_type, lease.follow_reply(coding.compress(&body)));
+    let Some(coding) = coding else { return reply(content_type, lease.attach_to_reply(body)) };
+    let mut response = reply(content_type, lease.attach_to_reply(coding.compress(&body)));
     response.headers_mut().insert(CONTENT_ENCODING, coding.header_value());
     response
 }
@@ -124,5 +124,5 @@ pub fn decode_json<T>(
 ) -> Result<T, Failure> {
     // The two characters of `0,` can become eight bytes.
     let limit = app.max_request_size();
-    lease.covering(limit.min(length.saturating_mul(4)), || offload(length, || decode(limit)))
+    lease.reserve_during(limit.min(length.saturating_mul(4)), || offload(length, || decode(limit)))
 }

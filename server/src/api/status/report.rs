@@ -11,11 +11,11 @@ use crate::{
     api::rest,
     call::{
         describe,
-        settings::{self, InForce},
+        settings::{self, EffectiveSetting},
     },
     state::{
         app::{App, Phase},
-        served::Served,
+        served::ServedModel,
     },
     telemetry::metrics::SECONDS,
 };
@@ -53,9 +53,9 @@ pub fn of(app: &App) -> Value {
     })
 }
 
-fn serving(app: &App, served: &Served) -> Value {
+fn serving(app: &App, served: &ServedModel) -> Value {
     let model = &served.model;
-    let setting = |InForce { name, value, origin }| {
+    let setting = |EffectiveSetting { name, value, origin }| {
         let value = match (value.as_str(), name) {
             (Some(path), "sample_inputs") => file_name(Path::new(path)),
             (Some(text), _) => text.into(),

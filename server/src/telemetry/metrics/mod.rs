@@ -12,7 +12,7 @@ use prometheus::{
     core::{Collector, Metric},
 };
 
-use crate::base::outcome::{OUTCOMES, Outcome, PROTOCOLS, Protocol, Ride};
+use crate::base::outcome::{BatchInfo, OUTCOMES, Outcome, PROTOCOLS, Protocol};
 
 const MODEL: &[&str] = &["model", "version"];
 pub const SECONDS: &[f64] = &[
@@ -197,7 +197,7 @@ impl Metrics {
     }
 
     /// A request that reached no model has empty `model` and `version` labels.
-    pub fn count_stray(&self, protocol: Protocol, outcome: Outcome) {
+    pub fn count_unrouted(&self, protocol: Protocol, outcome: Outcome) {
         self.requests
             .with_label_values(&["", "", PROTOCOLS[protocol as usize], OUTCOMES[outcome as usize]])
             .inc();
@@ -240,9 +240,9 @@ impl ModelMetrics {
     }
 
     /// Only successes are timed, since quick refusals would make an overloaded server look fast.
-    pub fn record(&self, protocol: Protocol, result: Result<Ride, Outcome>, duration: Duration) {
+    pub fn record(&self, protocol: Protocol, result: Result<BatchInfo, Outcome>, duration: Duration) {
         self.requests[protocol as usize][result.err().unwrap_or(Outcome::Ok) as usize].inc();
-        if let Ok(Ride { timing, .. }) = result {
+        if let Ok(BatchInfo { timing, .. }) = result {
             self.request_duration.observe(duration.as_secs_f64());
             self.queue_duration.observe(timing.queue.as_secs_f64());
             self.compute_duration.observe(timing.compute.as_secs_f64());
