@@ -9,7 +9,7 @@ use jitney_tensor::{DataType, Signature, SignatureError, Tensor, TensorError, Te
 use crate::binding::Binding;
 
 /// A model as its callers see it.
-pub(crate) struct Outside {
+pub(crate) struct PublicSignature {
     pub required: Signature,
     pub accepted: Signature,
     inputs: Vec<Reshape>,
@@ -23,7 +23,7 @@ struct Reshape {
     inner: Vec<i64>,
 }
 
-impl Outside {
+impl PublicSignature {
     pub fn new(binding: &Binding, declared: &Declared) -> Result<Self, ConfigError> {
         let max_batch_size = declared.file.as_ref().and_then(|file| file.max_batch_size);
         let mut accepted = binding.full_signature().clone();
@@ -53,7 +53,7 @@ impl Outside {
     }
 
     /// Checks a caller's inputs against their public shapes, and gives them the model's.
-    pub fn take_in(&self, inputs: &mut [(String, Tensor)]) -> Result<(), SignatureError> {
+    pub fn reshape_inputs(&self, inputs: &mut [(String, Tensor)]) -> Result<(), SignatureError> {
         for Reshape { at, public, inner } in &self.inputs {
             let spec = &self.accepted.inputs[*at];
             for (_, tensor) in inputs.iter_mut().filter(|(name, _)| *name == spec.name) {
@@ -66,7 +66,7 @@ impl Outside {
     }
 
     /// Gives the model's outputs their public shapes.
-    pub fn hand_out(&self, outputs: &mut [Tensor]) -> Result<(), TensorError> {
+    pub fn reshape_outputs(&self, outputs: &mut [Tensor]) -> Result<(), TensorError> {
         for Reshape { at, public, inner } in &self.outputs {
             let shape = convert(outputs[*at].shape(), inner, public);
             outputs[*at] = outputs[*at].clone().reshape(&shape)?;

@@ -13,7 +13,7 @@ mod probe;
 mod servable;
 mod text;
 
-pub use catalog::{Catalog, Observers, Occasion, Problem, State, Status};
+pub use catalog::{Catalog, CatalogObserver, Problem, State, Status, Trigger};
 pub use jitney_engine::{Fault, FaultKind};
 pub use jitney_onnx::library as runtime;
 pub use load::LoadError;

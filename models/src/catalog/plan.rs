@@ -1,23 +1,23 @@
-//! Compares what is wanted with what is loaded, and says what to do next. Nothing here touches a disk or a clock.
+//! Compares the desired versions with the loaded ones, and says what to do next. Nothing here touches a disk or a clock.
 
-use super::files::Files;
+use super::watch::Files;
 
-/// What a version is loaded from: its settings, and its files as they were.
+/// A version's settings and the state of its files, at one moment.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Basis<W> {
-    pub wish: W,
+pub(super) struct Snapshot<W> {
+    pub desired: W,
     pub files: Files,
 }
 
-/// What is known of one version that is wanted.
-pub(super) struct Situation<'a, W> {
-    pub wanted: &'a Basis<W>,
-    pub serving: Option<&'a Basis<W>>,
-    pub failed: Option<&'a Basis<W>>,
-    /// At the look before this one.
+/// What is known of one desired version.
+pub(super) struct VersionState<'a, W> {
+    pub current: &'a Snapshot<W>,
+    pub serving: Option<&'a Snapshot<W>>,
+    pub failed: Option<&'a Snapshot<W>>,
+    /// The files as the previous poll saw them.
     pub last_files: Option<&'a Files>,
     /// An operator has asked, so the files are taken as they are.
-    pub is_urgent: bool,
+    pub is_forced: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,19 +30,19 @@ pub(super) enum Step {
     Load,
 }
 
-impl<W: PartialEq> Situation<'_, W> {
-    pub fn step(&self) -> Step {
-        let Self { wanted, serving, failed, last_files, is_urgent } = *self;
-        if serving == Some(wanted) {
+impl<W: PartialEq> VersionState<'_, W> {
+    pub fn next_step(&self) -> Step {
+        let Self { current, serving, failed, last_files, is_forced } = *self;
+        if serving == Some(current) {
             Step::UpToDate
-        } else if is_urgent {
+        } else if is_forced {
             Step::Load
-        } else if failed == Some(wanted) {
+        } else if failed == Some(current) {
             Step::StayFailed
-        } else if last_files != Some(&wanted.files) {
+        } else if last_files != Some(&current.files) {
             Step::WaitForStableFiles
         } else if serving
-            .is_some_and(|it| it.wish == wanted.wish && wanted.files.has_only_lost_since(&it.files))
+            .is_some_and(|it| it.desired == current.desired && current.files.has_only_lost_since(&it.files))
         {
             Step::IgnoreDeletion
         } else {
@@ -51,8 +51,8 @@ impl<W: PartialEq> Situation<'_, W> {
     }
 }
 
-/// Of one model's `serving` versions, in ascending order, those to retire. An unwanted one stays for each wanted one
-/// that does not serve yet, so a version that is slow to load, or broken, costs no request.
+/// Chooses which of a model's `serving` versions, given in ascending order, to retire. One old version stays for each
+/// wanted version that does not serve yet, so a slow or broken load fails no request.
 pub(super) fn surplus(wanted: &[i64], serving: &[i64]) -> Vec<i64> {
     let missing = wanted.iter().filter(|version| !serving.contains(version)).count();
     serving.iter().rev().filter(|version| !wanted.contains(version)).skip(missing).copied().collect()
@@ -60,16 +60,16 @@ pub(super) fn surplus(wanted: &[i64], serving: &[i64]) -> Vec<i64> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::files::Stamp, *};
+    use super::{super::watch::Stamp, *};
 
     /// Reads `a12`: the settings, and then the file's inode and length.
-    fn basis(text: &str) -> Option<Basis<u8>> {
-        let (&wish, file) = text.as_bytes().split_first()?;
+    fn snapshot(text: &str) -> Option<Snapshot<u8>> {
+        let (&desired, file) = text.as_bytes().split_first()?;
         let stamp = file.first_chunk().map(|&[inode, length]| Stamp {
             identity: (0, inode.into(), None),
             state: (length.into(), 0, 0),
         });
-        Some(Basis { wish, files: Files(vec![stamp]) })
+        Some(Snapshot { desired, files: Files(vec![stamp]) })
     }
 
     #[test]
@@ -92,20 +92,19 @@ mod tests {
             ("replaced badly, and mended in place", ["a22", "a11", "a21", "a22"], false, Step::Load),
             ("new settings", ["b11", "a11", "", "a11"], false, Step::Load),
         ];
-        for (name, bases, is_urgent, expected) in cases {
-            let [wanted, serving, failed, last] = bases.map(basis);
-            let situation = Situation {
-                wanted: wanted.as_ref().unwrap(),
+        for (name, snapshots, is_forced, expected) in cases {
+            let [wanted, serving, failed, last] = snapshots.map(snapshot);
+            let state = VersionState {
+                current: wanted.as_ref().unwrap(),
                 serving: serving.as_ref(),
                 failed: failed.as_ref(),
                 last_files: last.as_ref().map(|it| &it.files),
-                is_urgent,
+                is_forced,
             };
-            assert_eq!(situation.step(), expected, "{name}");
+            assert_eq!(state.next_step(), expected, "{name}");
         }
     }
 
-    /// Scenario 35.
     #[test]
     fn an_old_version_goes_only_once_its_successor_serves() {
         let cases: [[&[i64]; 3]; 6] = [

@@ -1,15 +1,15 @@
-//! What the catalog says of itself.
+//! The state of each model and version, as the repository index and the status page show it.
 
 use std::collections::BTreeSet;
 
 use jitney_config::Membership;
 
-use super::{Catalog, Problem};
+use super::{problem::Problem, state::Catalog};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
     pub name: String,
-    /// `None` for what concerns the model as a whole.
+    /// `None` if the status is that of the whole model.
     pub version: Option<i64>,
     pub state: State,
     /// Why its latest files or settings do not serve. Earlier ones may.
@@ -55,7 +55,7 @@ impl Catalog {
         all
     }
 
-    /// Whether every model that is wanted has a version that serves, or if not `strict`, any has.
+    /// Whether every wanted model has a version that serves. Without `is_strict`, one such model is enough.
     pub fn is_complete(&self, is_strict: bool) -> bool {
         let statuses = self.statuses();
         let names = |states: &[State]| -> BTreeSet<_> {
@@ -65,17 +65,17 @@ impl Catalog {
         names(&[State::Loading, State::Failed]).is_subset(&serving) || (!is_strict && !serving.is_empty())
     }
 
-    /// Whether a version of it serves that came from a repository, even if its folder has gone since.
+    /// Whether this model serves from a repository, even if its folder has since been deleted.
     pub fn has_from_a_repository(&self, name: &str) -> bool {
         self.models()
             .iter()
             .any(|model| model.name() == name && model.config().membership == Membership::Repository)
     }
 
-    /// The first failure of a model that was asked for by itself.
+    /// The first failure of a model that the user named, which stops start-up.
     pub fn fatal_problem(&self) -> Option<String> {
         let failed = self.slots.values().filter_map(|slot| slot.failed.as_ref());
-        let failed = failed.map(|(basis, error)| (basis.wish.queue.membership, error.to_string()));
+        let failed = failed.map(|(snapshot, error)| (snapshot.desired.queue.membership, error.to_string()));
         let mut all = self.broken.iter().map(|it| (it.membership, it.error.to_string())).chain(failed);
         all.find(|(membership, _)| *membership == Membership::Named).map(|(_, problem)| problem)
     }

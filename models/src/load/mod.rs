@@ -16,7 +16,7 @@ use jitney_tensor::{DataType, Signature};
 
 use crate::{
     binding::{Binding, given_inputs},
-    declared::Outside,
+    declared::PublicSignature,
     model_file::ModelFile,
     probe::{Probe, Probed},
     servable::{Loaded, Placement},
@@ -41,10 +41,10 @@ impl Loader<'_> {
         let program = self.rewrite(program);
         let binding = self.open(&*program)?;
         let probed = self.probe(program, binding)?;
-        let outside = Outside::new(&probed.binding, &self.config.declared)?;
+        let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
         let text = self.find_task(&file, &probed.binding)?;
         let calibrated = self.calibrate(&probed, observer)?;
-        Ok(self.assemble(&file, probed, outside, text, calibrated))
+        Ok(self.assemble(&file, probed, public, text, calibrated))
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.
@@ -107,14 +107,14 @@ impl Loader<'_> {
         &self,
         file: &ModelFile,
         Probed { verdict, example, .. }: Probed,
-        outside: Outside,
+        public: PublicSignature,
         text: Result<TextModel, String>,
         Calibrated { sessions, queue, settings, lone_caller_threads }: Calibrated,
     ) -> Loaded {
         Loaded {
             config: self.config.clone(),
             sessions,
-            outside,
+            public,
             queue,
             settings,
             verdict,

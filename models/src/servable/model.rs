@@ -9,7 +9,7 @@ use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 use super::{Placement, Sessions};
 use crate::{
     binding::Form,
-    declared::Outside,
+    declared::PublicSignature,
     probe::Verdict,
     text::{Skill, TextModel},
 };
@@ -24,7 +24,7 @@ pub struct Model {
 pub(crate) struct Loaded {
     pub config: QueueConfig,
     pub sessions: Arc<Sessions>,
-    pub outside: Outside,
+    pub public: PublicSignature,
     pub queue: Queue,
     pub settings: Settings,
     pub verdict: Verdict,
@@ -53,9 +53,9 @@ impl Model {
         priority: u64,
         deadline: Option<Instant>,
     ) -> Result<impl Future<Output = Result<Reply, Error>>, SignatureError> {
-        let Loaded { sessions, outside, queue, .. } = &*self.loaded;
+        let Loaded { sessions, public, queue, .. } = &*self.loaded;
         let binding = &sessions.binding;
-        outside.take_in(&mut inputs)?;
+        public.reshape_inputs(&mut inputs)?;
         let (request, form) = binding.request(inputs)?;
         let reply =
             queue.submit(deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline));
@@ -64,7 +64,7 @@ impl Model {
             if let Some(layout) = binding.layout.as_ref().filter(|_| form == Form::Merged) {
                 layout.outputs.to_declared(&mut reply.outputs).expect("they were turned from there");
             }
-            outside.hand_out(&mut reply.outputs).map_err(|error| Error::Function(Arc::new(error)))?;
+            public.reshape_outputs(&mut reply.outputs).map_err(|error| Error::Function(Arc::new(error)))?;
             Ok(reply)
         })
     }
@@ -79,12 +79,12 @@ impl Model {
 
     /// What callers must send, and what they get. The batcher's errors count outputs in this order.
     pub fn signature(&self) -> &Signature {
-        &self.loaded.outside.required
+        &self.loaded.public.required
     }
 
     /// As [`signature`](Self::signature), and then the inputs that callers may leave out.
     pub fn full_signature(&self) -> &Signature {
-        &self.loaded.outside.accepted
+        &self.loaded.public.accepted
     }
 
     /// The inputs that callers may leave out.
@@ -166,9 +166,9 @@ impl Model {
     /// Inputs that the model ran at load. `None` if it refused all that were made up for it, or if they came
     /// from `sample_inputs`, which may be someone's real data.
     pub fn example(&self) -> Option<Vec<(String, Tensor)>> {
-        let Loaded { example, config, outside, sessions, .. } = &*self.loaded;
+        let Loaded { example, config, public, sessions, .. } = &*self.loaded;
         let example = example.clone().filter(|_| config.sample_inputs.is_none())?;
-        Some(sessions.binding.named(&outside.example(example)?))
+        Some(sessions.binding.named(&public.example(example)?))
     }
 
     pub fn shared_name(&self) -> &str {

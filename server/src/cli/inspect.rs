@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
 use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
 use jitney_models::{
-    Catalog, Model, Observers, Occasion,
+    Catalog, CatalogObserver, Model, Trigger,
     runtime::{Runtime, count_gpus},
 };
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.survey()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let mut catalog = Catalog::new(Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?);
-    catalog.reconcile(&config, Occasion::StartUp, &mut Unobserved);
+    catalog.reconcile(&config, Trigger::StartUp, &mut Unobserved);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
     let text = match (args.json, args.toml) {
@@ -53,7 +53,7 @@ impl Observer for Unobserved {
     fn batch_finished(&self, _: &BatchReport) {}
 }
 
-impl Observers for Unobserved {
+impl CatalogObserver for Unobserved {
     type Observer = Self;
 
     fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Self {

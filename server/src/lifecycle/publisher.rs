@@ -7,7 +7,7 @@ use std::{
 
 use jitney_batcher::{BatchReport, Observer, Pool};
 use jitney_config::{Membership, QueueConfig};
-use jitney_models::{Catalog, LoadError, Model, Observers, State};
+use jitney_models::{Catalog, CatalogObserver, LoadError, Model, State};
 use jitney_protocol::oip::View;
 
 use crate::{
@@ -75,7 +75,7 @@ impl Publisher {
     }
 }
 
-impl Observers for Publisher {
+impl CatalogObserver for Publisher {
     type Observer = QueueObserver;
 
     /// Entries that share a queue report its batches under the first one's name, so that sums over models stay right.

@@ -11,7 +11,7 @@ use std::{
 use anyhow::anyhow;
 use jitney_config::{Config, Key, ServeArgs, ServerConfig, Setup};
 use jitney_models::{
-    Catalog, Observers, Occasion,
+    Catalog, CatalogObserver, Trigger,
     runtime::{Runtime, count_gpus},
 };
 
@@ -44,7 +44,7 @@ impl Reloader {
         app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
         let (catalog, publisher) = (Catalog::new(runtime), Publisher::new(app.clone()));
         let mut reloader = Self { args, setup, app, catalog, publisher, warnings: Vec::new(), error: None };
-        reloader.apply(&config, Occasion::StartUp);
+        reloader.apply(&config, Trigger::StartUp);
         if let Some(problem) = reloader.catalog.fatal_problem() {
             return Err(anyhow!(problem));
         }
@@ -77,7 +77,7 @@ impl Reloader {
                 Ok(Command::Reread) => {
                     tracing::info!("reading the configuration again");
                     self.error = None;
-                    self.attempt(|this| this.reread(Occasion::Signal));
+                    self.attempt(|this| this.reread(Trigger::Signal));
                 }
                 Ok(Command::LoadOrUnload { name, is_wanted, done }) => {
                     drop(done.send(self.load_or_unload(&name, is_wanted)))
@@ -86,15 +86,15 @@ impl Reloader {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if is_due(&mut last_reread, reread_interval) {
-                self.attempt(|this| this.reread(Occasion::Poll));
+                self.attempt(|this| this.reread(Trigger::Poll));
             } else if is_due(&mut last_poll, poll_interval) {
                 self.attempt(|this| {
-                    Ok(this.setup.survey().map(|config| this.apply(&config, Occasion::Poll))?)
+                    Ok(this.setup.survey().map(|config| this.apply(&config, Trigger::Poll))?)
                 });
                 // A slow load must not make two looks follow each other so closely that a file seems stable.
                 last_poll = Instant::now();
             }
-            self.catalog.tidy(&mut self.publisher);
+            self.catalog.drop_retired(&mut self.publisher);
             if std::mem::take(&mut self.publisher.has_changed) {
                 self.check_readiness();
                 reclaimer.models_changed();
@@ -112,7 +112,7 @@ impl Reloader {
     }
 
     /// Everything that can fail comes before the first change.
-    fn reread(&mut self, occasion: Occasion<'_>) -> anyhow::Result<()> {
+    fn reread(&mut self, trigger: Trigger<'_>) -> anyhow::Result<()> {
         let setup =
             Setup::read(&self.args, |name| std::env::var_os(name), count_gpus)?.following(&self.setup)?;
         let (old, new) = (&self.setup.server.access, &setup.server.access);
@@ -133,7 +133,7 @@ impl Reloader {
         }
         *self.app.access.write() = access;
         self.setup = setup;
-        self.apply(&config, occasion);
+        self.apply(&config, trigger);
         Ok(())
     }
 
@@ -150,21 +150,21 @@ impl Reloader {
         if !is_known && (is_wanted || !self.catalog.has_from_a_repository(name)) {
             return Err(unknown(name, "is in no model repository"));
         }
-        self.apply(&config, Occasion::Call { name, is_wanted });
+        self.apply(&config, Trigger::Call { name, is_wanted });
         self.check_readiness();
         let problem =
             self.catalog.statuses().into_iter().find_map(|it| it.problem.filter(|_| it.name == name));
         problem.map_or(Ok(()), |problem| Err(Failure::new(Cause::Invalid, problem.for_callers())))
     }
 
-    fn apply(&mut self, config: &Config, occasion: Occasion<'_>) {
+    fn apply(&mut self, config: &Config, trigger: Trigger<'_>) {
         config
             .warnings
             .iter()
             .filter(|it| !self.warnings.contains(it))
             .for_each(|warning| tracing::warn!("{warning}"));
         self.warnings.clone_from(&config.warnings);
-        self.catalog.reconcile(config, occasion, &mut self.publisher);
+        self.catalog.reconcile(config, trigger, &mut self.publisher);
     }
 
     fn check_readiness(&self) {

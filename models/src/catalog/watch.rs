@@ -1,5 +1,5 @@
-//! What a model's files look like from outside. Asking the file system, and not waiting for its events, works on
-//! every kind of mount and through every symlink.
+//! Detects changes to a model's files. It polls the file system, since file events do not work on every kind of
+//! mount or through every symlink.
 
 use std::{
     fs,
@@ -8,9 +8,11 @@ use std::{
     time::SystemTime,
 };
 
+use jitney_config::Source;
+
 use crate::{model_file, text};
 
-/// The model's file, those for text, and then its external weights. `None` is one that is missing.
+/// The state of a model's file, its text files and its external weights. `None` is a missing file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Files(pub Vec<Option<Stamp>>);
 
@@ -48,11 +50,12 @@ impl Files {
 }
 
 impl Watcher {
-    /// A model that is still being written is not read, unless that is `urgent`.
-    pub fn look(&mut self, model: &Path, is_urgent: bool) -> Files {
+    /// A model that is still being written is not read, unless the look is forced.
+    pub fn look(&mut self, source: &Source, is_forced: bool) -> Files {
+        let Source::File(model) = source else { return Files::default() };
         let stamp = Stamp::of(model);
         let is_stable = std::mem::replace(&mut self.last_seen, stamp) == stamp;
-        if stamp != self.listed_at && (is_urgent || is_stable) {
+        if stamp != self.listed_at && (is_forced || is_stable) {
             (self.weights, self.listed_at) = (model_file::weights_of(model), stamp);
         }
         // Without a tokenizer, the others mean nothing.
