@@ -33,7 +33,7 @@ impl Budget {
         Ok(())
     }
 
-    /// The fewest bytes that a tensor of this shape takes, if they fit.
+    /// Returns the fewest bytes that a tensor of this shape takes, or an error if they exceed the budget.
     pub fn check(&self, datatype: DataType, shape: &[usize]) -> Result<usize> {
         let bytes = element_count(shape)?.saturating_mul(datatype.min_size());
         if bytes > self.left { Err(self.exceeded()) } else { Ok(bytes) }

@@ -13,7 +13,7 @@ pub fn plain_frame(message: &impl Message) -> error::Result<Vec<u8>> {
     frame(message, None::<fn(&[u8]) -> _>)
 }
 
-/// Writes one message. `compress` is given if the receiver takes that.
+/// Writes one message. `compress` is given if the receiver accepts compressed messages.
 pub fn frame(
     message: &impl Message,
     compress: Option<impl FnOnce(&[u8]) -> Vec<u8>>,
@@ -35,7 +35,7 @@ pub fn frame(
 
 #[derive(Debug, Default)]
 pub struct Frames {
-    /// Fed, and not yet used.
+    /// The bytes that were fed and are not yet used.
     chunk: Bytes,
     /// The part of a prefix or a message that came in earlier chunks.
     gathered: Vec<u8>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// Callers' rows in the largest batch that the request rode in.
+/// The rows, without padding, in the largest batch that the request was part of.
 pub const BATCH_SIZE: &str = "jitney-batch-size";
 pub const SERVER_TIMING: &str = "server-timing";
 /// The length of the JSON at the start of a body that goes on with binary tensors.

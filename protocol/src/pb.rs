@@ -25,7 +25,7 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// No decoded message of ours is larger than this, without what it points to.
 const MESSAGE_SIZE: usize = 512;
-/// Room for names and shapes, beside a limit that the tensors may fill.
+/// Extra room for names and shapes, so that the tensors may use the whole limit.
 const ALLOWANCE: usize = 1 << 20;
 
 fn descriptor<M: Name>() -> MessageDescriptor {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use jitney_tensor::TensorSpec;
 
-use crate::{InferRequest, error::Result, json::Reader, oip, tfs};
+use crate::{error::Result, json::Reader, message::InferRequest, oip, tfs};
 
 /// The bodies in a file, each with the line that it starts on. They may have a line each, or be spread over many.
 pub fn split(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -35,7 +35,7 @@ pub fn decode(
     limit: usize,
 ) -> Result<InferRequest> {
     oip::rest::decode_request(&Bytes::copy_from_slice(body.as_bytes()), None, limit).or_else(|as_oip| {
-        // Both formats have `inputs`, so the other keys tell which complaint will make sense.
+        // Both formats have `inputs`, so the other keys tell which error to report.
         let is_oip = ["\"datatype\"", "\"shape\""].iter().any(|key| body.contains(key));
         let as_tfs = tfs::rest::decode_strictly(body.as_bytes(), inputs, required, limit);
         as_tfs.map_err(|as_tfs| if is_oip { as_oip } else { as_tfs })

@@ -1,9 +1,9 @@
-//! A quick way through the floats that callers nearly always send: a few digits, a point, and more digits.
+//! A fast path for the floats that callers nearly always send: a few digits, a point, and more digits.
 //!
 //! Digits are counted and converted eight at a time within a word, so the length of a number costs no branch
 //! and no particular instruction set is needed.
 
-/// A byte in every place of a word.
+/// Multiplying a byte by this repeats it across a word.
 const fn each(byte: u8) -> u64 {
     u64::from_le_bytes([byte; 8])
 }
@@ -68,7 +68,7 @@ pub(super) fn plain_f32s(text: &[u8], out: &mut Vec<u8>, most: usize) -> (usize,
 /// How many of a word's first bytes are from 0 to 9.
 #[inline]
 fn leading_digits(word: u64) -> usize {
-    // A carry spoils only the bytes after one that is no digit.
+    // A carry can only affect the bytes after the first non-digit, which are not counted.
     let others = (word | word.wrapping_add(each(0x80 - 10))) & each(0x80);
     others.trailing_zeros() as usize / 8
 }

@@ -5,14 +5,14 @@ use std::cmp::Ordering;
 use half::{bf16, f16};
 use jitney_tensor::Element;
 
-use super::{Reader, decimal::plain_f32s};
+use super::{decimal::plain_f32s, reader::Reader};
 use crate::error::Result;
 
 pub(crate) trait JsonElement: Element {
     fn read(reader: &mut Reader<'_>) -> Result<Self>;
     fn write(self, out: &mut Vec<u8>);
 
-    /// Appends up to `most` elements that each have a comma after them, if there is a quick way, and counts them.
+    /// A fast path that a type may have. It appends up to `most` elements that a comma follows, and returns how many.
     fn read_run(_reader: &mut Reader<'_>, _out: &mut Vec<u8>, _most: usize) -> usize {
         0
     }

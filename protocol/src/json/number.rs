@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use fast_float2::FastFloat;
 
-use super::{Reader, decimal::plain_f32};
+use super::{decimal::plain_f32, reader::Reader};
 use crate::error::Result;
 
 impl Reader<'_> {

@@ -6,7 +6,7 @@ use base64::{
 };
 use jitney_tensor::{DataType, Shape, Tensor, element_count, match_datatype, push_string};
 
-use super::{Reader, element::JsonElement};
+use super::{element::JsonElement, reader::Reader};
 use crate::{
     budget::Budget,
     error::{Error, Result, invalid},
@@ -78,7 +78,7 @@ impl TensorReader {
         budget.spend(self.bytes.len() - start)
     }
 
-    /// `element` reads one, or within an innermost array perhaps more, and says how many.
+    /// `element` returns how many elements it read. That is 1, or perhaps more within an innermost array.
     fn level(
         &mut self,
         reader: &mut Reader<'_>,
@@ -123,7 +123,7 @@ impl TensorReader {
     }
 
     fn ragged(&self, error: Error) -> Error {
-        // Where each value is a row they are counted, and otherwise the items of the one value are.
+        // In row form each value is a row. In columnar form the rows are the items of the only value.
         let row = if self.values > 0 { self.values } else { self.outer_items.saturating_sub(1) };
         invalid(format_args!("the nested arrays are ragged in row {row}: {error}"))
     }

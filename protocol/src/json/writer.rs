@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jitney_tensor::{Tensor, match_datatype};
 
-use super::{Strings, element::JsonElement};
+use super::{element::JsonElement, tensor_reader::Strings};
 use crate::error::{Result, invalid};
 
 pub(crate) fn write_string(out: &mut Vec<u8>, string: &str) {

@@ -6,12 +6,11 @@ use jitney_tensor::{DataType, Tensor, match_datatype, push_string};
 
 use crate::error::{Result, invalid};
 
-/// Triton's bound too. It keeps the text from growing to many times a large output's size.
+/// Triton has the same bound. It keeps the text from growing to many times a large output's size.
 const MAX_CLASSES: usize = 1_000_000;
 
-/// The `count` highest values of each row as `value:index` or `value:index:label`,
-/// highest first. Without a batch axis the
-/// whole tensor is one row.
+/// The `count` highest values of each row as `value:index` or `value:index:label`, highest first.
+/// Without a batch axis the whole tensor is one row.
 pub fn classify(
     tensor: &Tensor,
     count: NonZeroUsize,

@@ -10,9 +10,9 @@ use super::parameters::{
     numeric_parameters,
 };
 use crate::{
-    InferRequest, InferResponse, Output, RequestedOutput,
     budget::{Budget, check_strings, check_tensor_count, shape_from},
     error::{Result, invalid},
+    message::{InferRequest, InferResponse, Output, RequestedOutput},
     pb::inference::{
         InferParameter, InferTensorContents, ModelInferRequest, ModelInferResponse,
         infer_parameter::ParameterChoice,

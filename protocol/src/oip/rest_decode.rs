@@ -7,10 +7,10 @@ use super::parameters::{
     PRIORITY, SEQUENCE, SHARED_MEMORY, TIMEOUT, class_count, no_sequences, no_shared_memory,
 };
 use crate::{
-    InferRequest, InferResponse, Output, RequestedOutput,
     budget::{Budget, check_strings, check_tensor_count, push_dim},
     error::{Result, invalid},
     json::{Reader, Strings, TensorReader},
+    message::{InferRequest, InferResponse, Output, RequestedOutput},
 };
 
 /// `json_length` is the `Inference-Header-Content-Length`, and `limit` bounds the decoded tensors.
@@ -52,7 +52,7 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
     Ok(request)
 }
 
-/// A search that is far quicker than decoding, for a server that is turning away requests with no priority.
+/// Searches the JSON for a priority without decoding it, so that an overloaded server can refuse other requests fast.
 pub fn may_have_priority(body: &[u8], json_length: Option<usize>) -> bool {
     let json = json_length.and_then(|length| body.get(..length)).unwrap_or(body);
     memchr::memmem::find(json, PRIORITY.as_bytes()).is_some()

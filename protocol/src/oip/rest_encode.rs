@@ -3,9 +3,9 @@
 use jitney_tensor::Tensor;
 
 use crate::{
-    InferRequest, InferResponse, RequestedOutput,
     error::Result,
     json::{ElementWriter, write_list, write_string},
+    message::{InferRequest, InferResponse, RequestedOutput},
 };
 
 /// JSON, and then any binary tensors.

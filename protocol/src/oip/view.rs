@@ -6,7 +6,7 @@ use jitney_tensor::{Dim, Signature, Tensor, TensorSpec};
 
 use super::metadata::config_datatype;
 use crate::{
-    InferRequest, RequestedOutput,
+    message::{InferRequest, RequestedOutput},
     pb::inference::{ModelConfig, ModelInput, ModelOutput, ModelTensorReshape},
 };
 

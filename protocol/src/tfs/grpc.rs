@@ -4,11 +4,11 @@ use bytes::Bytes;
 use jitney_tensor::{DataType, Element, Tensor, element_count, push_string};
 use prost::Message;
 
-use super::{datatype_where, dtype};
+use super::names::{datatype_where, dtype};
 use crate::{
-    InferRequest, InferResponse, RequestedOutput,
     budget::{Budget, check_strings, check_tensor_count, shape_from},
     error::{Result, invalid},
+    message::{InferRequest, InferResponse, RequestedOutput},
     oip::grpc::narrow,
     pb::tensorflow::{
         TensorProto, TensorShapeProto,
@@ -36,7 +36,7 @@ pub fn decode_request(message: PredictRequest, limit: usize) -> Result<InferRequ
     })
 }
 
-/// The elements that the inputs' shapes call for, which a few bytes can make many.
+/// How many elements the inputs' shapes claim. A message of a few bytes can claim millions.
 pub fn claimed_elements(message: &PredictRequest) -> usize {
     let shapes = message.inputs.values().filter_map(|input| input.tensor_shape.as_ref());
     let counts = shapes
@@ -108,7 +108,7 @@ fn decode(mut proto: TensorProto, budget: &mut Budget) -> Result<Tensor> {
     Ok(Tensor::from_bytes(datatype, &shape, bytes)?)
 }
 
-/// The first `count` values of the typed field. If there are fewer, the last repeats, or else zero.
+/// The first `count` values of the typed field. If there are fewer, the last repeats, and if none, all are 0.
 fn fill(datatype: DataType, count: usize, mut proto: TensorProto, budget: &Budget) -> Result<Bytes> {
     fn packed<T: Element + Default>(mut values: Vec<T>, count: usize) -> Result<Bytes> {
         values.resize(count, values.last().copied().unwrap_or_default());

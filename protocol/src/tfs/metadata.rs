@@ -6,7 +6,10 @@ use jitney_tensor::{Signature, TensorSpec};
 use prost::{Message, Name};
 use serde_json::{Value, json};
 
-use super::{SIGNATURE_NAME, datatype_where, dtype, grpc::encode_shape};
+use super::{
+    grpc::encode_shape,
+    names::{SIGNATURE_NAME, datatype_where, dtype},
+};
 use crate::{
     error::{Result, invalid},
     pb::{

@@ -5,12 +5,12 @@
 
 use jitney_tensor::{DataType, Dim, SignatureError, Tensor, TensorSpec};
 
-use super::check_signature_name;
+use super::names::check_signature_name;
 use crate::{
-    InferRequest, InferResponse,
     budget::{Budget, check_strings},
     error::{Result, invalid},
     json::{ElementWriter, Reader, Strings, TensorReader, write_list, write_string},
+    message::{InferRequest, InferResponse},
 };
 
 /// A tensor with no elements can claim any number of empty arrays, and each takes room in the reply.
@@ -49,7 +49,7 @@ pub fn decode_request(
     decode_inputs(body, REQUEST, inputs, required, limit)
 }
 
-/// For a body from a file, where an input that is dropped would change what is measured.
+/// Refuses unknown inputs. It is for bodies from a file, where dropping an input would change what is measured.
 pub(crate) fn decode_strictly(
     body: &[u8],
     inputs: &[TensorSpec],
@@ -211,7 +211,7 @@ fn is_base64(reader: &Reader<'_>) -> bool {
     ahead.eat(b"{") && ahead.string().is_ok_and(|key| key == "b64")
 }
 
-/// Converters give each column the shape `[N, 1]`, and people send it as a flat list.
+/// Adds a missing last axis of size 1. Converters give a column the shape `[N, 1]`, and people send a flat list.
 fn supply_last_axis(spec: &TensorSpec, tensor: Tensor) -> Result<Tensor> {
     if spec.dims().get(tensor.shape().len()..) != Some(&[Dim::Fixed(1)]) {
         return Ok(tensor);

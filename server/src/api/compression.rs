@@ -15,7 +15,7 @@ use crate::base::{
     offload::offload,
 };
 
-/// A small body can inflate to much work. This many times its size is a fair guess at how much.
+/// The ratio that is assumed when deciding whether to inflate off the async threads.
 const LIKELY_RATIO: usize = 64;
 /// The most that deflate can achieve.
 const LARGEST_RATIO: usize = 1032;
@@ -69,7 +69,7 @@ impl Coding {
         ranked.min_by(|(_, a), (_, b)| b.total_cmp(a))?.0
     }
 
-    /// Stops as soon as the result passes `limit`. The `lease` is then the result's.
+    /// Stops as soon as the result passes `limit`. Afterwards `lease` counts the result.
     pub fn decompress(self, compressed: &[u8], limit: usize, lease: &mut Lease) -> Result<Bytes, Failure> {
         let plain = lease
             .reserve_during(limit.min(compressed.len().saturating_mul(LARGEST_RATIO)), || {

@@ -68,7 +68,7 @@ impl Failure {
         Self::new(Cause::Unavailable, "the server is shutting down; retry on another replica")
     }
 
-    /// Puts names to the positions that the batcher speaks of.
+    /// The batcher's errors give outputs by position, so this adds their names and the model's.
     pub fn from_batcher(error: BatchError, model: &Model) -> Self {
         let (name, signature) = (model.name(), model.signature());
         let (cause, message) = match error {
@@ -112,8 +112,8 @@ impl Failure {
         }
     }
 
-    /// Fields are quoted, since they may hold a caller's text. Each cause has its own allowance of lines, so a flood
-    /// of refusals hides no fault.
+    /// Fields are quoted, since they may hold a caller's text. Each cause is throttled apart, so a flood of refusals
+    /// cannot hide an internal error.
     pub fn log(&self, request_id: &str, path: &str) {
         static THROTTLES: [Throttle; Cause::Internal as usize + 1] = [const { Throttle::new() }; _];
         let (error, path) = (self.message.as_str(), &path[..path.floor_char_boundary(LONGEST_MESSAGE)]);

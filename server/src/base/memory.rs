@@ -1,7 +1,7 @@
 //! The budget for all the requests and replies that the server holds.
 //!
-//! An account may hold three times what is still free. So one model tops out at three quarters of the budget, and
-//! however many are flooded, something is left for the rest.
+//! Each model has an account, which may use at most 75% of what the other accounts leave. So one flooded model takes
+//! 75% of the budget, a second takes 19%, and some is always left for the rest.
 
 use std::sync::{
     Arc,
@@ -16,7 +16,8 @@ use crate::base::failure::{Cause, Failure};
 
 const DEFAULT_BUDGET: usize = 1 << 30;
 const TIMES_WHAT_IS_FREE: usize = 3;
-/// Below this, the limits on connections and queues bound what outlives a handler, and spare it an allocation.
+/// A smaller buffer is not counted after its handler returns, which saves an allocation. The limits on connections
+/// and queues bound how many of those there are.
 const SMALLEST_ATTACHED: usize = 8 << 10;
 
 pub struct Memory {
@@ -74,7 +75,7 @@ impl Account {
 }
 
 impl Lease {
-    /// For memory that is about to be allocated.
+    /// Counts memory that is about to be allocated, or refuses it.
     pub fn grow(&mut self, more: usize) -> Result<(), Failure> {
         self.set(self.bytes + more);
         let Account { memory, used } = &*self.account;
@@ -95,7 +96,7 @@ impl Lease {
         Err(Failure::new(Cause::Unavailable, message))
     }
 
-    /// For memory that is there already.
+    /// Counts memory that is already allocated, so it cannot refuse.
     pub fn set(&mut self, bytes: usize) {
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         if change != 0 {
@@ -108,7 +109,7 @@ impl Lease {
         self.bytes
     }
 
-    /// Sets aside the `most` that `work` can allocate, for as long as it runs.
+    /// Reserves the `most` bytes that `work` can allocate, for as long as it runs.
     pub fn reserve_during<T, E>(
         &mut self,
         most: usize,

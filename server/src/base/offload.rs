@@ -1,6 +1,6 @@
 //! Keeps a large request from stalling the small ones and health checks that share its thread.
 
-/// About a millisecond of JSON. Below it, handing the thread's other tasks over costs more than it saves.
+/// This much JSON takes about a millisecond. For less, moving the thread's other tasks away costs more than it saves.
 const LARGE: usize = 256 << 10;
 
 /// Runs `work`, whose time grows with `bytes`.

@@ -20,7 +20,7 @@ impl Throttle {
         Self(Mutex::new(Window { start: None, lines: 0, suppressed: 0 }))
     }
 
-    /// If a line may be written, the number that were held back since the last.
+    /// Returns `None` if this line must be dropped, and otherwise how many were dropped since the last one.
     pub fn pass(&self, now: Instant) -> Option<usize> {
         let window = &mut *self.0.lock();
         if window.start.is_none_or(|start| now >= start + WINDOW) {

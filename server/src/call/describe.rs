@@ -63,7 +63,7 @@ pub fn signature(model: &Model) -> Value {
     json!({ "inputs": inputs, "optional_inputs": optional_inputs, "outputs": outputs })
 }
 
-/// Of every model if `name` is empty, and of every version if `version` is.
+/// An empty `name` asks for every model, and an empty `version` for every version.
 pub fn statistics(app: &App, name: &str, version: &str) -> Result<ModelStatisticsResponse, Failure> {
     let found = (!name.is_empty()).then(|| app.model(name, version)).transpose()?;
     let is_chosen = |it: &&Arc<ServedModel>| {
@@ -78,7 +78,7 @@ pub fn statistics(app: &App, name: &str, version: &str) -> Result<ModelStatistic
     })
 }
 
-/// Every version that serves is on its way out once the server is.
+/// During shutdown, every serving version shows as retiring.
 fn state_of(app: &App, status: &Status) -> models::State {
     let is_leaving = status.state == models::State::Serving && app.phase() >= Phase::Leaving;
     if is_leaving { models::State::Retiring } else { status.state }

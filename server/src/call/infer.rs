@@ -19,7 +19,7 @@ use crate::{
     state::served::ServedModel,
 };
 
-/// How and when a request came.
+/// The protocol, start time and deadline of one request.
 #[derive(Debug, Clone, Copy)]
 pub struct RequestContext {
     pub protocol: Protocol,
@@ -41,7 +41,7 @@ impl RequestContext {
 }
 
 impl ServedModel {
-    /// Spares an overloaded server the decoding of a request that it would refuse, if that has no priority.
+    /// Fails if the queue would refuse a request with no priority, so that an overloaded server need not decode it.
     pub fn check_room(&self) -> Result<(), Failure> {
         self.model.queue().check_room().map_err(|error| Failure::from_batcher(error, &self.model))
     }

@@ -115,7 +115,7 @@ fn of_text(model: &Model) -> Vec<EffectiveSetting> {
     pooling.into_iter().chain([max_length]).chain(truncate).collect()
 }
 
-/// Each setting has its value, if it has one, and where that is from unless the user gave it.
+/// Each row is a setting's name, its value if it has one, and its origin unless the user set it.
 fn with_origins<const N: usize>(
     model: &Model,
     settings: [(&'static str, Option<Value>, &str); N],

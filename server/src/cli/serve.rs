@@ -84,7 +84,7 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
     let mut has_started = std::pin::pin!(futures_util::FutureExt::fuse(has_started));
     loop {
         tokio::select! {
-            // Nobody may be reading, and that is no reason to stop serving.
+            // Standard output may be closed, which must not stop the server.
             banner = &mut has_started => drop(io::stdout().write_all(banner??.as_bytes())),
             _ = hangups.recv() => app.commands.reread(),
             () = signals.next() => break,

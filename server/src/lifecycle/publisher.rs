@@ -1,4 +1,4 @@
-//! Follows the catalog: it gives each version its metrics, and puts a new registry before the handlers.
+//! Publishes a new registry whenever the catalog changes, and gives each version its metrics.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,7 +25,7 @@ pub struct Publisher {
     records: BTreeMap<(String, Option<i64>), Record>,
     shared_names: BTreeSet<String>,
     pub has_tried_all: bool,
-    /// For the reader to clear.
+    /// Set at each change. The reloader clears it.
     pub has_changed: bool,
 }
 
@@ -59,7 +59,7 @@ impl Publisher {
         )
     }
 
-    fn forget_what_has_gone(&mut self, registry: &Registry) {
+    fn remove_stale_metrics(&mut self, registry: &Registry) {
         let metrics = &self.app.metrics;
         let is_gone = |(name, version): &(String, Option<i64>), _: &mut _| {
             !registry.statuses.iter().any(|it| (&it.name, it.version) == (name, *version))
@@ -130,7 +130,7 @@ impl CatalogObserver for Publisher {
             self.record(&status.name, status.version);
             self.app.metrics.show_unready(&status.name, status.version);
         }
-        self.forget_what_has_gone(&registry);
+        self.remove_stale_metrics(&registry);
         self.app.publish(registry);
         self.has_changed = true;
     }

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use jitney_models::Catalog;
 
-/// Less growth than this is not worth the run that it costs each model.
+/// Releasing memory costs each model a run, which is not worth it for less growth than this.
 const SLACK: usize = 32 << 20;
 const LEAST_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Reclaimer {
-    /// The least that has been resident since the models last changed. `None` until the server has been idle since.
+    /// The lowest resident size since the models last changed. `None` until the server has next been idle.
     floor: Option<usize>,
     last_time: Instant,
 }
@@ -21,7 +21,7 @@ impl Reclaimer {
         Self { floor: Some(resident_bytes()), last_time: Instant::now() }
     }
 
-    /// What is resident just now may be a burst's, so it is no floor.
+    /// Forgets the floor. The current size cannot replace it, since a burst may be under way.
     pub fn models_changed(&mut self) {
         purge_allocators();
         self.floor = None;
@@ -44,7 +44,7 @@ fn resident_bytes() -> usize {
     memory_stats::memory_stats().map_or(0, |it| it.physical_mem)
 }
 
-/// Ours, and ONNX Runtime's.
+/// Purges mimalloc, which Jitney uses, and glibc's allocator, which ONNX Runtime uses.
 #[allow(unsafe_code)]
 fn purge_allocators() {
     // SAFETY: both take no pointers, and may be called from any thread at any time.

@@ -30,7 +30,7 @@ pub struct Reloader {
     app: Arc<App>,
     catalog: Catalog,
     publisher: Publisher,
-    /// What has been logged and still holds, so that each poll does not repeat it.
+    /// The current warnings and error. They have been logged, so a poll does not repeat them.
     warnings: Vec<String>,
     error: Option<String>,
 }
@@ -91,7 +91,7 @@ impl Reloader {
                 self.attempt(|this| {
                     Ok(this.setup.survey().map(|config| this.apply(&config, Trigger::Poll))?)
                 });
-                // A slow load must not make two looks follow each other so closely that a file seems stable.
+                // After a slow load, an immediate second poll could make a half-written file seem stable.
                 last_poll = Instant::now();
             }
             self.catalog.drop_retired(&mut self.publisher);

@@ -1,4 +1,4 @@
-//! One connection: TLS, then HTTP/1 or HTTP/2 as the client chooses, until either side has reason to end it.
+//! One connection: TLS, then HTTP/1 or HTTP/2 as the client chooses, until it closes.
 
 use std::{
     future::{pending, poll_fn},
@@ -30,9 +30,9 @@ use crate::{
 
 /// Once every request is answered, how long a connection may make no progress before shutdown gives up on it.
 const LINGER: Duration = Duration::from_secs(5);
-/// A peer that has vanished would otherwise hold its place for ever.
+/// A peer that has vanished would otherwise count against `max_connections` for ever.
 const KEEPALIVE: Duration = Duration::from_secs(60);
-/// Bounds a request's headers too. The memory budget does not see it, and every connection may have one.
+/// This also bounds a request's headers. It is small, since each connection has one outside the memory budget.
 const READ_BUFFER: usize = 128 << 10;
 /// One gRPC channel may carry every caller, and the default of 200 would cap what can wait for a batch.
 const STREAMS_PER_CONNECTION: u32 = 4096;
@@ -70,7 +70,7 @@ pub async fn serve_connection(
             Some(lifetime) => sleep(lifetime).await,
             None => pending().await,
         }
-        // Over HTTP/1 the gate says so in the next reply.
+        // Over HTTP/1 the gate closes an aged connection, with a header in its next reply.
         if gate.stage.load() != Stage::Http2 {
             pending().await
         }

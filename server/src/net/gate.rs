@@ -1,4 +1,4 @@
-//! What each request of one connection passes on its way to the router and back: keys, ids and the log.
+//! The middleware of one connection: it checks keys, gives requests ids, logs failures and catches panics.
 
 use std::{
     any::Any,
@@ -49,7 +49,7 @@ pub struct Gate {
     router: Router,
 }
 
-/// Where a connection is. Only headers that are under way are timed, so one that is kept alive may idle for ever.
+/// The state of a connection. Only `New` and `Headers` have a timeout, so a kept-alive connection may stay idle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     New,
@@ -61,7 +61,7 @@ pub enum Stage {
 
 impl Gate {
     pub fn new(app: Arc<App>, role: Role, router: Router, is_over_limit: bool) -> Self {
-        // Spread, so that connections that came together do not all leave together.
+        // The age varies by 10%, so that connections that opened together do not all close together.
         let lifetime =
             app.config.limits.max_connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()));
         Self {
@@ -108,7 +108,7 @@ impl Gate {
         }
         if is_http1 {
             self.stage.store(Stage::Idle);
-            // Saying so in a reply is the only way to close that cannot cross with the client's next request.
+            // Any other way to close the connection could race with the client's next request.
             if self.is_over_limit
                 || self.lifetime.is_some_and(|it| self.opened.elapsed() >= it)
                 || self.app.phase() >= Phase::Leaving

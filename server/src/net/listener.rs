@@ -26,10 +26,10 @@ use crate::{
 };
 
 const BACKLOG: u32 = 4096;
-/// The oldest makes way for a new one, so that idle connections cannot keep a health check out.
+/// Most connections beyond `max_connections`. A new one evicts the oldest, so idle ones cannot block a health check.
 const MOST_OVER_LIMIT: usize = 256;
 const OVER_LIMIT_LIFETIME: Duration = Duration::from_secs(2);
-/// For models, logs and the runtime.
+/// File descriptors that are kept for models, logs and the runtime.
 const OTHER_FILES: usize = 64;
 
 #[derive(Clone)]
@@ -97,7 +97,7 @@ impl Listeners {
         self.tasks.close();
     }
 
-    /// Waits for the replies to be sent. Call it once they have all been made.
+    /// Waits until the replies are sent. Call it once every request has been answered.
     pub async fn closed(&self) {
         self.answered.cancel();
         self.tasks.wait().await;
@@ -124,7 +124,7 @@ impl Listeners {
     async fn start(&self, stream: TcpStream, role: Role, router: axum::Router) {
         let permit = self.permits.clone().try_acquire_owned().ok();
         let gate = Arc::new(Gate::new(self.app.clone(), role, router, permit.is_none()));
-        // A token of its own, since every poll of the connection takes its token's lock.
+        // Each connection has its own token, since every poll of the connection takes its token's lock.
         let connection = serve_connection(stream, gate, self.closing.child_token(), self.answered.clone());
         let connection = async {
             if let Err(error) = connection.await {

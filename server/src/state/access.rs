@@ -1,4 +1,4 @@
-//! Who may call, and over what.
+//! API keys, admin keys and TLS.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::base::failure::{Cause, Failure};
 
-/// Digests have one length, so a comparison tells nothing of a key's.
+/// Digests all have one length, so comparing them does not reveal a key's length.
 type KeyDigest = [u8; 32];
 
 pub struct Access {

@@ -32,7 +32,7 @@ pub struct App {
     pub access: RwLock<Access>,
     pub metrics: Metrics,
     pub memory: Arc<Memory>,
-    /// For what is read before its model is known.
+    /// Counts the bytes that are read before their model is known.
     pub common_account: Arc<Account>,
     pub commands: Commands,
     pub tokenizers: Tokenizers,
@@ -43,12 +43,12 @@ pub struct App {
     phase: watch::Sender<Phase>,
 }
 
-/// It only moves forward, so a reload never clears readiness.
+/// The phase only moves forward, so a reload never makes the server unready.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Loading,
     Ready,
-    /// No longer ready, but still answering whatever is routed here.
+    /// During `shutdown_delay`: readiness fails, but requests are still answered.
     Leaving,
     Draining,
 }
@@ -119,7 +119,7 @@ impl App {
         self.phase() == Phase::Ready
     }
 
-    /// A model that serves is ready even while another keeps the server from being so.
+    /// A model that serves is ready, even if another model keeps the server unready.
     pub fn is_model_ready(&self, name: &str, version: &str) -> Result<bool, Failure> {
         match self.model(name, version) {
             Err(failure) if failure.cause == Cause::Unavailable => Ok(false),
@@ -127,12 +127,12 @@ impl App {
         }
     }
 
-    /// Why the server must be restarted. Being busy is no reason. Only workers that will never come back are.
+    /// Why the server must be restarted, if it must. A busy server is still live; one whose workers are stuck is not.
     pub fn fatal_fault(&self) -> Option<String> {
         let is_stuck =
             |pool: &Arc<Pool>| pool.stuck_for().is_some_and(|time| time >= self.config.stall_timeout);
         if self.registry().pools.iter().any(is_stuck) {
-            return Some("a pool's workers are all stuck in runs that nobody waits for".into());
+            return Some("every worker of a pool has been stuck for longer than `stall_timeout`".into());
         }
         jitney_models::gpu_fault().map(|fault| format!("a GPU is no longer usable ({fault})"))
     }
@@ -142,7 +142,7 @@ impl App {
         self.metrics.count_unrouted(protocol, failure.outcome());
     }
 
-    /// Roughly, the bytes that the metrics or the status take.
+    /// An estimate of the size of `/metrics` or `/status.json`.
     pub fn likely_report_bytes(&self) -> usize {
         self.registry().statuses.len() * (12 << 10)
     }

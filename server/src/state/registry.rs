@@ -17,7 +17,7 @@ pub struct Registry {
     pub labels: BTreeMap<String, Labels>,
     pub statuses: Vec<Status>,
     pub pools: Vec<Arc<Pool>>,
-    /// Until then, a model that is not here may yet come.
+    /// False during start-up, when a model that is missing here may still be loaded.
     pub has_tried_all: bool,
 }
 
@@ -26,7 +26,7 @@ pub enum VersionSelector<'a> {
     Latest,
     Number(i64),
     Label(&'a str),
-    /// A version that is no number, which no model has.
+    /// A version that is not a number, so no model has it.
     Malformed(&'a str),
 }
 
@@ -77,7 +77,7 @@ impl Registry {
         })
     }
 
-    /// There is at least one.
+    /// The result is never empty.
     pub fn statuses_of(&self, name: &str, selector: VersionSelector<'_>) -> Result<Vec<&Status>, Failure> {
         let version = self.number(name, selector)?;
         let own = self.statuses.iter().filter(|it| it.name == name);

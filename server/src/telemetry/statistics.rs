@@ -24,7 +24,7 @@ struct Totals {
     fail: StatisticDuration,
     queue: StatisticDuration,
     compute: StatisticDuration,
-    /// By rows, of which the queue's capacity bounds the number.
+    /// By the rows in a batch. The queue's capacity bounds the number of keys.
     batches: BTreeMap<usize, StatisticDuration>,
 }
 
@@ -53,7 +53,7 @@ impl Statistics {
 
     pub fn snapshot(&self, name: &str, version: &str) -> ModelStatistics {
         let totals = self.0.lock().clone();
-        // Gather is timed with the run, and scatter copies nothing, so Triton's input and output stages take none.
+        // Joining inputs is timed with the run, and cutting outputs copies nothing, so these two stages show no time.
         let no_time = |stage: StatisticDuration| Some(StatisticDuration { ns: 0, ..stage });
         let batch = |(&rows, &runs): (&usize, &StatisticDuration)| InferBatchStatistics {
             batch_size: rows as u64,

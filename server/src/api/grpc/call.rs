@@ -31,7 +31,8 @@ use crate::{
 
 const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 const TIMEOUT: HeaderName = HeaderName::from_static(headers::GRPC_TIMEOUT);
-/// Its model is not known until it is decoded, and another model's flood must not stop that.
+/// A smaller message is decoded without reserving memory. Its model is not known yet, and another model's flood
+/// must not get it refused.
 const SMALL_MESSAGE: usize = 64 << 10;
 /// A health check needs no key, so it must not be able to take up the memory budget.
 const HEALTH_MESSAGE: usize = 1 << 10;
@@ -77,7 +78,7 @@ impl FromRequest<Arc<App>> for Call {
     }
 }
 
-/// `None` if it is too far off to count.
+/// `None` if the deadline is too far away to represent.
 fn deadline(header: &HeaderValue) -> Result<Option<Instant>, Failure> {
     let problem = || format!("`grpc-timeout` must be digits and one of the units HMSmun, but got {header:?}");
     let timeout =
@@ -115,7 +116,7 @@ pub fn decode<M: Name + Default>(
     ))
 }
 
-/// A method whose answer takes no waiting.
+/// A method with one request, whose answer is ready at once.
 pub fn unary<M: Name + Default + 'static, R: Message + 'static>(
     answer: fn(&App, M) -> Result<R, Failure>,
 ) -> MethodRouter<Arc<App>> {

@@ -27,7 +27,7 @@ pub struct Messages {
     coding: Option<Coding>,
     limit: usize,
     app: Arc<App>,
-    /// A stream may rest between its messages for as long as it likes.
+    /// Whether the caller may pause between messages for longer than `body_timeout`, as it may on a stream.
     pub may_idle: bool,
 }
 
@@ -43,7 +43,7 @@ impl Messages {
             match self.frames.next_event() {
                 Some(Event::Starts { length, has_arrived }) => {
                     let lease = lease.insert(self.app.common_account.lease());
-                    // One that is here already takes no more, and its own model will be the judge of it.
+                    // A message that has fully arrived allocates nothing more. Its model's account checks it later.
                     let admitted = match (length > limit, has_arrived) {
                         (true, _) => Err(Failure::too_large(limit)),
                         (false, true) => Ok(()).map(|()| lease.set(length)),
@@ -72,7 +72,7 @@ impl Messages {
         }
     }
 
-    /// An error with no failure is the end of the stream.
+    /// `Err(None)` is the normal end of the stream.
     async fn read_more(&mut self) -> Result<(), Option<Failure>> {
         let (is_in_a_message, pause) = (self.frames.is_in_a_message(), self.app.config.limits.body_timeout);
         let frame = match self.may_idle && !is_in_a_message {
@@ -89,7 +89,7 @@ impl Messages {
         let no_coding =
             || Failure::new(Cause::Invalid, "a message is compressed, but there is no `grpc-encoding`");
         let coding = self.coding.ok_or_else(no_coding)?;
-        // One chunk may hold thousands of these, each a thousand times its size in work.
+        // One chunk may hold thousands of messages that each inflate a thousandfold, so other tasks get a turn.
         tokio::task::yield_now().await;
         Ok((coding.decompress(bytes, self.limit, &mut lease)?, lease))
     }

@@ -33,7 +33,7 @@ pub fn router(routes: Vec<Route>) -> Router<Arc<App>> {
     routes.into_iter().fold(Router::new(), |router, route| router.route(&route.path, route.handler))
 }
 
-/// Answers without reading the body, in a way that a client that is still sending can hear.
+/// Answers at once, and discards the body in the background, so that a client that is still sending gets the reply.
 pub fn refuse(failure: Failure, request: Request) -> Response {
     let dialect = Dialect::of(request.uri().path());
     drop(upload::Upload::new(request));

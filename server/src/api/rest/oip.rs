@@ -139,7 +139,7 @@ async fn example(State(app): Shared, target: Target) -> Result<Response, Failure
     Ok(reply(JSON, body.ok_or_else(none)?))
 }
 
-/// `None` also for one that is too long to copy, which is better fetched from the server.
+/// An example body that is short enough to paste into a shell, if there is one.
 pub fn short_example_body(model: &Model) -> Option<String> {
     const LONGEST: usize = 600;
     let elements: usize = model.example()?.iter().map(|(_, tensor)| tensor.len()).sum();

@@ -32,7 +32,7 @@ const DISCARD_TIME: Duration = Duration::from_secs(10);
 pub struct Upload {
     pub headers: HeaderMap,
     body: Body,
-    /// Whether the client may be in the middle of sending, and deaf until it has finished.
+    /// Whether the client may still be sending. Many clients read no reply until they have finished.
     is_sending: bool,
     is_http1: bool,
 }

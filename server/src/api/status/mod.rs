@@ -22,7 +22,7 @@ const FILES: [(&str, &str, &str); 6] = [
     ("/status/charts.js", SCRIPT, include_str!("page/charts.js")),
     ("/status/request.js", SCRIPT, include_str!("page/request.js")),
 ];
-/// The page shows names from models' files. Should one ever be taken for markup, it can still run nothing.
+/// The page shows names from models' files. If one were ever parsed as markup, this stops it from running.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'none'; base-uri 'none'; frame-ancestors 'none'";
 

@@ -22,7 +22,7 @@ pub const SECONDS: &[f64] = &[
 const ROWS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0];
 const LOAD_OUTCOMES: [&str; 2] = ["ok", "failed"];
 
-/// Empty for what concerns a model as a whole.
+/// It is empty in a series about a whole model.
 fn version_label(version: Option<i64>) -> String {
     version.map_or(String::new(), |version| version.to_string())
 }

@@ -1,4 +1,4 @@
-//! Removes the series of what has gone, so that a server that reloads for years does not grow.
+//! Removes the series of retired versions, models and pools, so that reloads do not make the metrics grow.
 
 use jitney_batcher::Reason;
 use prometheus::core::{MetricVec, MetricVecBuilder};
