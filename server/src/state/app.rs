@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use arc_swap::{ArcSwap, Guard};
 use jitney_batcher::Pool;
 use jitney_config::ServerConfig;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::{
@@ -39,7 +40,7 @@ pub struct App {
     pub runtime_version: OnceLock<String>,
     pub started: SystemTime,
     clock: Instant,
-    registry: RwLock<Registry>,
+    registry: ArcSwap<Registry>,
     phase: watch::Sender<Phase>,
 }
 
@@ -67,7 +68,7 @@ impl App {
             runtime_version: OnceLock::new(),
             started: SystemTime::now(),
             clock: Instant::now(),
-            registry: RwLock::default(),
+            registry: ArcSwap::default(),
             phase: watch::Sender::new(Phase::Loading),
             commands,
         };
@@ -82,15 +83,18 @@ impl App {
         self.config.limits.max_request_size
     }
 
-    pub fn registry(&self) -> RwLockReadGuard<'_, Registry> {
-        self.registry.read()
+    /// The current models. Do not hold the result across an `await`, since [`publish`](Self::publish) waits for it.
+    pub fn registry(&self) -> Guard<Arc<Registry>> {
+        self.registry.load()
     }
 
     pub fn publish(&self, registry: Registry) {
-        let old = std::mem::replace(&mut *self.registry.write(), registry);
-        // It may hold the last of a pool, which must not stop while requests wait for the lock.
-        drop(old);
+        let old = self.registry.swap(Arc::new(registry));
         self.phase.send_modify(|_| {});
+        // It may hold the last reference to a pool, which no request's thread should have to stop.
+        while Arc::strong_count(&old) > 1 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// An empty `version` is the latest.
