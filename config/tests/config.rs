@@ -194,7 +194,7 @@ fn a_section_that_no_model_uses_is_a_warning() {
 #[rustfmt::skip]
 fn a_mistake_is_reported_with_its_place_and_a_remedy() {
     let other_file = TWINS.replacen("m.onnx", "n.onnx", 1);
-    // TensorFlow's scenario 32, where the second limit is silently ignored.
+    // In TensorFlow, the second limit would be silently ignored.
     let other_limit = format!("{TWINS}max_batch_size = 32").replacen("path", "max_batch_size = 4\npath", 1);
     let cases = [
         ("", "", "the command line: there is no model to serve"),

@@ -1,4 +1,4 @@
-//! TF Serving's rules for bodies, as tables. Numbers are the scenarios of `docs/testing.md`.
+//! TF Serving's rules for bodies, as tables.
 
 use jitney_protocol::{
     InferResponse, Output,
@@ -40,19 +40,19 @@ fn requests_take_their_shapes_from_the_nesting() {
     let column = &[spec("x", DataType::I8, &[-1, 1])][..];
     let many = format!(r#"{{"instances":[{}0]}}"#, "0,".repeat(LIMIT / 4));
     let cases = [
-        ("37", floats, r#"{"instances":[[4,0.5],[NaN,-Infinity]]}"#, "x FP32[2, 2] [4.0, 0.5, NaN, -inf]"),
-        ("38", floats, r#"{"inputs":[16777217,1e300,-1e-300]}"#, "x FP32[3] [16777216.0, inf, -0.0]"),
-        ("39: rows", strings, r#"{"instances":[{"b64":"Y2F0"},{"b64":"b3g="}]}"#, r#"x BYTES[2] ["cat", "ox"]"#),
-        ("39: a scalar", strings, r#"{"inputs":{"b64":"Y2F0"}}"#, r#"x BYTES[] ["cat"]"#),
-        ("40", pair, r#"{"instances":[{"p":[1,2],"q":"u"},{"q":"v","p":[3,4]}]}"#, r#"p INT32[2, 2] [1, 2, 3, 4]; q BYTES[2] ["u", "v"]"#),
-        ("41: lengths", ints, r#"{"instances":[[1],[2,3]]}"#, "error: ragged in row 1: one has 1 items and a later one has 2"),
-        ("41: depths", ints, r#"{"instances":[4,[4]]}"#, "error: ragged in row 1: expected an element, but found an array"),
-        ("41: a string", ints, r#"{"instances":["4"]}"#, "error: input `x`: expected a whole number"),
-        ("41: mixed", ints, r#"{"instances":[[1],{"x":[2]}]}"#, "error: mixes objects and bare values"),
-        ("42: empty", ints, "", "error: malformed JSON"),
-        ("42: both", ints, r#"{"instances":[1],"inputs":[1]}"#, "error: exactly one of `instances` and `inputs`"),
-        ("42: signature", ints, r#"{"signature_name":1,"instances":[1]}"#, "error: `signature_name`: expected a string"),
-        ("42: no rows", ints, r#"{"instances":[]}"#, "error: `instances` is empty"),
+        ("floats in rows", floats, r#"{"instances":[[4,0.5],[NaN,-Infinity]]}"#, "x FP32[2, 2] [4.0, 0.5, NaN, -inf]"),
+        ("floats beyond the type", floats, r#"{"inputs":[16777217,1e300,-1e-300]}"#, "x FP32[3] [16777216.0, inf, -0.0]"),
+        ("base64 rows", strings, r#"{"instances":[{"b64":"Y2F0"},{"b64":"b3g="}]}"#, r#"x BYTES[2] ["cat", "ox"]"#),
+        ("a base64 scalar", strings, r#"{"inputs":{"b64":"Y2F0"}}"#, r#"x BYTES[] ["cat"]"#),
+        ("named inputs", pair, r#"{"instances":[{"p":[1,2],"q":"u"},{"q":"v","p":[3,4]}]}"#, r#"p INT32[2, 2] [1, 2, 3, 4]; q BYTES[2] ["u", "v"]"#),
+        ("ragged lengths", ints, r#"{"instances":[[1],[2,3]]}"#, "error: ragged in row 1: one has 1 items and a later one has 2"),
+        ("ragged depths", ints, r#"{"instances":[4,[4]]}"#, "error: ragged in row 1: expected an element, but found an array"),
+        ("a string for a number", ints, r#"{"instances":["4"]}"#, "error: input `x`: expected a whole number"),
+        ("mixed rows", ints, r#"{"instances":[[1],{"x":[2]}]}"#, "error: mixes objects and bare values"),
+        ("an empty body", ints, "", "error: malformed JSON"),
+        ("both forms", ints, r#"{"instances":[1],"inputs":[1]}"#, "error: exactly one of `instances` and `inputs`"),
+        ("a bad signature", ints, r#"{"signature_name":1,"instances":[1]}"#, "error: `signature_name`: expected a string"),
+        ("no rows", ints, r#"{"instances":[]}"#, "error: `instances` is empty"),
         ("one input, named", ints, r#"{"instances":[{"x":1},{"x":2.0}],"other":[{}]}"#, "x INT32[2] [1, 2]"),
         ("an empty array beside a value", ints, r#"{"inputs":[[],[[]]]}"#, "error: ragged"),
         ("a last axis of 1 is supplied", column, r#"{"instances":[1,2]}"#, "x INT8[2, 1] [1, 2]"),
@@ -82,14 +82,14 @@ fn replies_take_the_form_of_the_request() {
     let empty = |shape: &[usize]| ("y", Tensor::new::<u8>(shape, vec![]).unwrap());
     let mixed = vec![ints("n", "[1,2]"), read("s_bytes", DataType::String, r#"["cat","ox"]"#)];
     let cases = [
-        ("44", vec![read("y", DataType::F32, "[4000000,12,0.25,0.00002,123456.5,NaN]")], Form::Row,
+        ("shortest floats", vec![read("y", DataType::F32, "[4000000,12,0.25,0.00002,123456.5,NaN]")], Form::Row,
             r#"{"predictions":[4000000.0,12.0,0.25,0.00002,123456.5,NaN]}"#),
-        ("45: rows", mixed.clone(), Form::Row,
+        ("rows", mixed.clone(), Form::Row,
             r#"{"predictions":[{"n":1,"s_bytes":{"b64":"Y2F0"}},{"n":2,"s_bytes":{"b64":"b3g="}}]}"#),
-        ("45: columns", mixed, Form::Columnar, r#"{"outputs":{"n":[1,2],"s_bytes":[{"b64":"Y2F0"},{"b64":"b3g="}]}}"#),
-        ("46: unequal rows", vec![ints("a", "[1,2,3]"), ints("b", "[1,2]")], Form::Row, "error: output `b` has shape [2]"),
-        ("46: a scalar", vec![ints("a", "1")], Form::Row, "error: send `inputs` in place of `instances`"),
-        ("46: no rows", vec![empty(&[0, 5])], Form::Row, r#"{"predictions":[]}"#),
+        ("columns", mixed, Form::Columnar, r#"{"outputs":{"n":[1,2],"s_bytes":[{"b64":"Y2F0"},{"b64":"b3g="}]}}"#),
+        ("unequal rows", vec![ints("a", "[1,2,3]"), ints("b", "[1,2]")], Form::Row, "error: output `b` has shape [2]"),
+        ("a scalar", vec![ints("a", "1")], Form::Row, "error: send `inputs` in place of `instances`"),
+        ("no rows", vec![empty(&[0, 5])], Form::Row, r#"{"predictions":[]}"#),
         ("a scalar column", vec![ints("a", "1")], Form::Columnar, r#"{"outputs":1}"#),
         ("bytes that are not text", vec![("s", Tensor::from_strings(&[1], [b"\xff"]).unwrap())], Form::Row, r#"{"predictions":[{"b64":"/w=="}]}"#),
         ("endless empty arrays", vec![empty(&[1, 1 << 40, 0])], Form::Columnar, "error: too many empty arrays"),
@@ -106,10 +106,10 @@ fn replies_take_the_form_of_the_request() {
 fn a_tensor_proto_is_filled_from_its_last_value() {
     type Fill = fn(&mut TensorProto);
     let cases: [(&str, Dtype, &[i64], Fill, &str); 13] = [
-        ("48: too few", Dtype::DtFloat, &[2, 2], |it| it.float_val = vec![6.0, 9.0], "x FP32[2, 2] [6.0, 9.0, 9.0, 9.0]"),
-        ("48: none", Dtype::DtFloat, &[2, 2], |_| (), "x FP32[2, 2] [0.0, 0.0, 0.0, 0.0]"),
-        ("48: too many", Dtype::DtFloat, &[2, 2], |it| it.float_val = vec![1.0, 2.0, 3.0, 4.0, 5.0], "x FP32[2, 2] [1.0, 2.0, 3.0, 4.0]"),
-        ("48: short content", Dtype::DtFloat, &[2, 2], |it| it.tensor_content = vec![0; 12].into(), "error: needs 16 bytes, but got 12"),
+        ("too few", Dtype::DtFloat, &[2, 2], |it| it.float_val = vec![6.0, 9.0], "x FP32[2, 2] [6.0, 9.0, 9.0, 9.0]"),
+        ("none", Dtype::DtFloat, &[2, 2], |_| (), "x FP32[2, 2] [0.0, 0.0, 0.0, 0.0]"),
+        ("too many", Dtype::DtFloat, &[2, 2], |it| it.float_val = vec![1.0, 2.0, 3.0, 4.0, 5.0], "x FP32[2, 2] [1.0, 2.0, 3.0, 4.0]"),
+        ("short content", Dtype::DtFloat, &[2, 2], |it| it.tensor_content = vec![0; 12].into(), "error: needs 16 bytes, but got 12"),
         ("strings repeat too", Dtype::DtString, &[2], |it| it.string_val = vec!["a".into()], r#"x BYTES[2] ["a", "a"]"#),
         ("a huge shape", Dtype::DtFloat, &[1 << 20, 1 << 20], |it| it.float_val = vec![1.0], "error: limit of 1000 bytes"),
         ("many empty strings", Dtype::DtString, &[100], |_| (), "error: limit of 1000 bytes"),

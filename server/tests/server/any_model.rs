@@ -9,7 +9,6 @@ async fn in_pairs(models: &[(&str, &str)]) -> Server {
     Server::start(models, &format!("--max-execution-batch-size 2 {WAIT_FOREVER}")).await
 }
 
-/// Report 7.
 #[tokio::test]
 async fn a_fixed_batch_size_is_freed_where_the_answers_hold() {
     let one =
@@ -41,7 +40,6 @@ async fn a_fixed_batch_size_is_freed_where_the_answers_hold() {
     }
 }
 
-/// Report 8.
 #[tokio::test]
 async fn outputs_are_cut_wherever_their_rows_are() {
     let model = "
@@ -74,7 +72,6 @@ async fn outputs_are_cut_wherever_their_rows_are() {
     assert_eq!(none.await.output(), tensor("FP32 [7, 8]"));
 }
 
-/// Report 8.
 #[tokio::test]
 async fn inputs_without_rows_are_passed_whole_and_only_equal_ones_share_a_run() {
     let scalar = "input x FP32[N]\n input k FP32[]\n y = Mul(x, k)\n output y FP32[N]";
@@ -125,7 +122,6 @@ async fn an_input_with_a_default_may_be_left_out_and_any_rank_may_be_sent_where_
     server.check_together("any_rank", &cases).await;
 }
 
-/// Report 9.
 #[tokio::test]
 async fn a_zipmap_becomes_a_matrix_with_its_classes_named() {
     let classifier = r#"

@@ -10,7 +10,6 @@ use tokio::{io::AsyncWriteExt, net::TcpStream, spawn};
 
 use crate::support::*;
 
-/// Report 1.
 #[tokio::test]
 async fn requests_that_arrive_during_a_run_share_the_next() {
     let server = Server::start(&[("slow", SLOW)], &format!("{ONE_THREAD} --max-batch-size 8")).await;
@@ -36,7 +35,6 @@ async fn requests_that_arrive_during_a_run_share_the_next() {
     }
 }
 
-/// Report 15.
 #[tokio::test]
 async fn requests_are_served_in_the_order_that_they_came() {
     let server =
@@ -56,7 +54,6 @@ async fn requests_are_served_in_the_order_that_they_came() {
     assert_eq!(draws.collect::<Vec<_>>(), draws_in_order[1..]);
 }
 
-/// Report 2.
 #[tokio::test]
 async fn concurrent_grpc_callers_each_get_their_own_row() {
     let server = Server::start(&[("m", DOUBLE)], &format!("--max-batch-size 3 {WAIT_FOREVER}")).await;
@@ -92,7 +89,6 @@ async fn callers_on_every_protocol_share_one_batch() {
     }
 }
 
-/// Report 10.
 #[tokio::test]
 async fn large_requests_are_split_and_come_back_in_order() {
     let server = Server::start(&[("m", DOUBLE)], "--max-batch-size 32").await;

@@ -9,7 +9,6 @@ use crate::support::*;
 
 const NOTHING_INSTALLED: &str = "ORT_DYLIB_PATH= XDG_CACHE_HOME=$PWD/cache";
 
-/// Report 23.
 #[tokio::test]
 async fn a_missing_or_old_library_is_an_error_and_not_a_hang() {
     let folder = Folder::empty();

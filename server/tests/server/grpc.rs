@@ -126,7 +126,6 @@ async fn every_type_goes_raw_and_most_go_typed() {
     }
 }
 
-/// Report 20 among them.
 #[tokio::test]
 #[rustfmt::skip]
 async fn bad_input_is_named() {
@@ -163,7 +162,6 @@ async fn bad_input_is_named() {
     assert_contains(not_a_request.message(), "malformed ModelInferRequest");
 }
 
-/// Report 21.
 #[tokio::test]
 async fn a_large_message_is_accepted_up_to_the_limit_that_rest_has() {
     let server = Server::start(&[("m", DOUBLE)], "").await;

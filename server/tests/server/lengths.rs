@@ -27,7 +27,6 @@ fn ones(length: usize) -> (String, String) {
     (format!("ids INT64 [{ones:?}]; mask INT64 [{ones:?}]"), format!("FP32 [{ones:?}]; FP32 [{length}]"))
 }
 
-/// Report 4.
 #[tokio::test]
 async fn a_short_request_beside_a_long_one_gets_its_own_answer_at_its_own_length() {
     let server = Server::start(&[("m", MASKED)], &format!("--max-batch-size 2 {WAIT_FOREVER}")).await;
@@ -122,7 +121,6 @@ async fn a_decoder_is_batched_and_padded_only_while_its_cache_is_empty() {
     server.check_together("m", &[(cached, "FP32 [[7]]; FP32 [[[[5], [2]]]]", 1); 2]).await;
 }
 
-/// Report 11.
 #[tokio::test]
 async fn a_row_above_the_token_budget_runs_alone_and_the_next_is_served() {
     let server = Server::start(&[("m", MASKED)], &format!("--max-batch-tokens 10 {WAIT_FOREVER}")).await;
@@ -131,7 +129,6 @@ async fn a_row_above_the_token_budget_runs_alone_and_the_next_is_served() {
     server.check_together("m", &[(&short.0, &short.1, 2), (&short.0, &short.1, 2)]).await;
 }
 
-/// Report 5.
 #[tokio::test]
 async fn ragged_rows_in_one_request_are_refused_by_input_and_row() {
     let server = Server::start(&[("m", DOUBLE)], "").await;

@@ -99,7 +99,6 @@ async fn an_old_connection_is_asked_to_leave_and_loses_no_request() {
     while !read_some(&mut http2).await.contains(GOAWAY) {}
 }
 
-/// Reports 14 and 16.
 #[tokio::test]
 async fn after_a_signal_readiness_fails_and_requests_are_still_answered() {
     let server = Server::start(&[("m", DOUBLE)], "--shutdown-delay 5s").await;

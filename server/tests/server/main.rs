@@ -1,6 +1,4 @@
 //! The real binary, on real sockets, with the real ONNX Runtime. One test crate, so that it links once.
-//!
-//! "Report" and "scenario" numbers are those of `docs/testing.md`.
 
 mod access;
 mod any_model;

@@ -11,7 +11,6 @@ use jitney_protocol::pb::inference::{RepositoryModelRequest, RepositoryModelResp
 
 use crate::support::*;
 
-/// Scenario 36.
 #[tokio::test]
 async fn a_policy_chooses_among_the_numbered_folders() {
     let cases = [
@@ -42,7 +41,6 @@ async fn a_policy_chooses_among_the_numbered_folders() {
     }
 }
 
-/// Scenario 35.
 #[tokio::test]
 async fn a_broken_version_keeps_the_old_one_and_loads_once_it_is_mended() {
     let server = Folder::with_versions(&[("m", &[3])]).start(&format!("serve repo {QUICK}")).await;
@@ -73,7 +71,7 @@ async fn a_broken_version_keeps_the_old_one_and_loads_once_it_is_mended() {
     server.wait_for_index("").await;
 }
 
-/// Report 17 too: the neighbour and readiness never notice.
+/// The neighbouring model and readiness are not affected either.
 #[tokio::test]
 async fn a_hundred_swaps_under_load_fail_no_request_and_never_mix_versions() {
     let folder = Folder::with_versions(&[("m", &[1]), ("neighbour", &[7])]);

@@ -40,7 +40,7 @@ async fn health_and_metadata_describe_the_server() {
     server.get("/v2/models/m/infer").await.assert_error(405, "does not take GET");
 }
 
-/// Reports 18 and 19. The text is compared, since a JSON library would hide a lost digit.
+/// The text is compared, since a JSON library would hide a lost digit.
 #[tokio::test]
 async fn every_value_of_every_type_comes_back_exactly() {
     let server = Server::start(&identities(), "").await;
@@ -78,7 +78,6 @@ async fn every_value_of_every_type_comes_back_exactly() {
     }
 }
 
-/// Reports 18 and 19.
 #[tokio::test]
 async fn computed_floats_are_written_in_full() {
     let half_plus_two =
@@ -118,7 +117,7 @@ async fn a_request_may_be_written_in_many_ways() {
     }
 }
 
-/// Report 20 among them. A good request waits in the queue throughout, and must come to no harm.
+/// A good request waits in the queue throughout, and must come to no harm.
 #[tokio::test]
 #[rustfmt::skip]
 async fn bad_input_is_named_and_harms_nobody() {
@@ -172,7 +171,6 @@ async fn bad_input_is_named_and_harms_nobody() {
     assert!(!server.get("/metrics").await.text().contains("nope"), "a caller's text is never a label");
 }
 
-/// Report 20.
 #[tokio::test]
 async fn empty_tensors_get_empty_answers() {
     let server = Server::start(&[("m", DOUBLE)], "").await;

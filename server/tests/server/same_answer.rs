@@ -36,7 +36,6 @@ async fn reasons(models: &[(String, String)], flags: &str) -> Vec<(bool, String)
         .collect()
 }
 
-/// Report 6, and its kind.
 #[tokio::test]
 #[rustfmt::skip]
 async fn each_way_of_mixing_rows_is_found_and_named() {
@@ -68,7 +67,6 @@ async fn each_way_of_mixing_rows_is_found_and_named() {
     assert_eq!(forced, [(true, format!("`merge_requests` is true, although {} from the whole batch", cases[0].1))]);
 }
 
-/// Report 6.
 #[tokio::test]
 async fn a_quantised_models_answer_is_the_same_beside_a_much_larger_row() {
     let quantised = model("q, s, z = DynamicQuantizeLinear(x); h = DequantizeLinear(q, s, z)");
@@ -110,7 +108,6 @@ async fn real_samples_let_the_probe_pass_a_model_that_refuses_made_up_inputs() {
     server.check_together("m", &[("x INT64 [1001]", "FP32 [6]", 2), ("x INT64 [1002]", "FP32 [7]", 2)]).await;
 }
 
-/// Report 3, for every place in the batch and for several culprits.
 #[tokio::test]
 async fn only_the_requests_that_fail_a_run_get_the_error() {
     let lookup =

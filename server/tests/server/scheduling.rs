@@ -38,7 +38,6 @@ async fn slow_server(flags: &str) -> Server {
     Server::start(&[("slow", SLOW)], &format!("{ONE_THREAD} {flags}")).await
 }
 
-/// Report 12.
 #[tokio::test]
 async fn deadlines_fall_due_while_the_worker_is_busy_and_their_rows_never_run() {
     let server = slow_server("").await;
@@ -73,7 +72,6 @@ async fn the_request_timeout_answers_a_caller_whose_run_goes_on() {
     assert_eq!(server.metric("batch_rows_count").await, 0.0);
 }
 
-/// Report 13.
 #[tokio::test]
 async fn a_flood_whose_callers_gave_up_leaves_nothing_behind() {
     let server = slow_server("--max-batch-size 4 --max-enqueued-batches 8").await;
@@ -231,7 +229,7 @@ fn threads(server: &Server) -> Vec<(String, u64)> {
     statuses.map(thread).collect()
 }
 
-/// Report 22. A thread that polls or spins is switched out again and again, so the counts never stand still.
+/// A thread that polls or spins is switched out again and again, so the counts never stand still.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn threads_fit_the_usable_cores_and_an_idle_server_wakes_only_to_look_at_files() {

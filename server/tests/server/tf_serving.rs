@@ -40,7 +40,6 @@ async fn rest_predicts_in_both_forms_and_describes_the_model() {
     assert_eq!(signature["inputs"]["a"], json!({ "dtype": "DT_INT32", "tensor_shape": shape, "name": "a" }));
 }
 
-/// Scenarios 42 and 47.
 #[tokio::test]
 async fn rest_errors_have_tf_servings_codes() {
     let server = Server::start(&[("m", DOUBLE)], "").await;
@@ -62,7 +61,6 @@ async fn rest_errors_have_tf_servings_codes() {
     server.post("/v1/models/m:predict", "").await.assert_error(400, "malformed JSON");
 }
 
-/// Scenario 49 among them.
 #[tokio::test]
 async fn grpc_predicts_and_names_bad_input() {
     let server = Server::start(&[("m", ARITHMETIC)], "").await;
