@@ -14,7 +14,7 @@ use jitney_protocol::{
 use tokio::{io::AsyncWriteExt, net::TcpStream, spawn, time::sleep};
 use tonic::Code;
 
-use crate::{support::*, tf_serving::predict_request};
+use crate::{protocols::tf_serving::predict_request, support::*};
 
 const ROW: &str = "x INT64 [[1]]";
 

@@ -50,7 +50,7 @@ async fn the_manual_lists_exactly_the_metrics_that_there_are() {
     let server = Folder::empty().start("serve --demo").await;
     let text = server.get("/metrics").await.text();
     let mut served: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# TYPE jitney_")).collect();
-    let rows = include_str!("../../../docs/metrics.md").lines().filter_map(|line| {
+    let rows = include_str!("../../../../docs/metrics.md").lines().filter_map(|line| {
         let [_, name, kind @ ("counter" | "gauge" | "histogram"), ..] =
             line.split('|').map(str::trim).collect::<Vec<_>>()[..]
         else {

@@ -67,7 +67,7 @@ async fn concurrent_grpc_callers_each_get_their_own_row() {
 #[tokio::test]
 async fn callers_on_every_protocol_share_one_batch() {
     let server = Server::start(&[("m", DOUBLE)], &format!("--max-batch-size 5 {WAIT_FOREVER}")).await;
-    let predict: PredictRequest = crate::tf_serving::predict_request("m", "x FP32 [[5]]");
+    let predict: PredictRequest = crate::protocols::tf_serving::predict_request("m", "x FP32 [[5]]");
     let (json, binary, grpc, tfs_rest, tfs_grpc) = tokio::join!(
         server.infer("m", "x FP32 [[1]]"),
         server.infer_request("m", &request("x FP32 [[2]]"), true),
