@@ -6,7 +6,6 @@
 mod artifact;
 mod binding;
 mod catalog;
-mod declared;
 mod load;
 mod model_file;
 mod probe;

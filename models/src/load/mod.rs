@@ -16,10 +16,9 @@ use jitney_tensor::{DataType, Signature};
 
 use crate::{
     binding::{Binding, given_inputs},
-    declared::PublicSignature,
     model_file::ModelFile,
     probe::{Probe, Probed},
-    servable::{Loaded, Placement},
+    servable::{Loaded, Placement, PublicSignature},
     text::{Obstacle, TextModel},
 };
 

@@ -2,10 +2,12 @@
 
 mod model;
 mod placement;
+mod public_signature;
 mod worker;
 
 pub(crate) use model::Loaded;
 pub use model::Model;
 pub use placement::{Placement, usable_cores};
+pub(crate) use public_signature::PublicSignature;
 pub use worker::gpu_fault;
 pub(crate) use worker::{Sessions, Worker};

@@ -6,10 +6,9 @@ use jitney_batcher::{Error, Queue, Reply, Request, Settings};
 use jitney_config::{Device, QueueConfig};
 use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
 
-use super::{Placement, Sessions};
+use super::{Placement, Sessions, public_signature::PublicSignature};
 use crate::{
     binding::Form,
-    declared::PublicSignature,
     probe::Verdict,
     text::{Skill, TextModel},
 };
