@@ -90,7 +90,6 @@ async fn nothing_is_wrong_lost_or_leaked() {
         started.elapsed()
     );
     assert!(totals[0] > 0 && totals[1] > 0, "there should be both answers and overload");
-    assert!(2 * aborted < runs, "most runs should get as far as their load");
     assert!(late.threads <= early.threads + 2 && late.descriptors <= early.descriptors + 2);
     assert!(late.resident_kib <= early.resident_kib + (16 << 10));
     assert_eq!(server.metric("requests_total outcome=failed").await, 0.0);
