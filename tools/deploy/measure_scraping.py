@@ -1,6 +1,7 @@
 """What a scrape each second costs a saturated server that has 100 models."""
 
 import argparse
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -60,6 +61,7 @@ def report_cpu(url: str, usage: Usage) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("RUST_LOG", "warn")
     parser = argparse.ArgumentParser("tools/run scraping", description=__doc__)
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--seconds", type=int, default=4, help="of each run")

@@ -1,6 +1,7 @@
 """The batches that one load makes on one replica, and on three under each of HAProxy's policies."""
 
 import argparse
+import os
 from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
@@ -23,6 +24,7 @@ POLICIES = {
 
 
 def main() -> None:
+    os.environ.setdefault("RUST_LOG", "warn")
     parser = argparse.ArgumentParser("tools/run spreading", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
