@@ -139,11 +139,13 @@ settings! {
     TEXT_OUTPUT: "text_output", Text, Kind::Name,
         "The output that holds the embedding or the score [default: found by its name and shape]";
     POOLING: "pooling", Text, Kind::Choice(&Pooling::NAMES),
-        "How tokens' vectors become one, where the model's files do not say [default: mean]";
+        "How tokens' vectors become one [default: from the model's files]";
     MAX_LENGTH: "max_length", Text, Kind::Number { least: 1, most: 1 << 20 },
         "Most tokens in a text, with the special ones [default: from the model's files]";
     TRUNCATE: "truncate", Text, Kind::Boolean,
         "Cut a longer text; if false, refuse it [default: true]";
+    TOKEN_IDS: "token_ids", Text, Kind::BooleanOrAuto,
+        "Take token ids in place of text; auto does if the model's own special tokens frame them [default: auto]";
 }
 
 impl Setting {

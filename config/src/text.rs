@@ -10,6 +10,8 @@ pub struct TextConfig {
     pub pooling: Option<Pooling>,
     pub max_length: Option<usize>,
     pub truncate: bool,
+    /// Whether any token ids are taken, or none. `None` takes those that the model's special tokens frame.
+    pub token_ids: Option<bool>,
 }
 
 /// How the vectors of a text's tokens become one.
@@ -19,6 +21,8 @@ pub enum Pooling {
     Cls,
     LastToken,
     Max,
+    MeanSqrtLen,
+    WeightedMean,
 }
 
 impl TextConfig {
@@ -29,13 +33,16 @@ impl TextConfig {
             pooling: stack.choice(POOLING).map(|at| Pooling::ALL[at]),
             max_length: stack.number(MAX_LENGTH),
             truncate: stack.boolean(TRUNCATE).unwrap_or(true),
+            token_ids: stack.boolean(TOKEN_IDS),
         }
     }
 }
 
 impl Pooling {
-    const ALL: [Self; 4] = [Self::Mean, Self::Cls, Self::LastToken, Self::Max];
-    pub(crate) const NAMES: [&str; 4] = ["mean", "cls", "last_token", "max"];
+    const ALL: [Self; 6] =
+        [Self::Mean, Self::Cls, Self::LastToken, Self::Max, Self::MeanSqrtLen, Self::WeightedMean];
+    pub(crate) const NAMES: [&str; 6] =
+        ["mean", "cls", "last_token", "max", "mean_sqrt_len", "weighted_mean"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]

@@ -7,15 +7,17 @@ mod artifact;
 mod binding;
 mod catalog;
 mod load;
-mod model_file;
 mod probe;
 mod servable;
-mod text;
+mod tasks;
 
 pub use catalog::{Catalog, CatalogObserver, Problem, State, Status, Trigger};
 pub use jitney_engine::{Fault, FaultKind};
 pub use jitney_onnx::library as runtime;
 pub use load::LoadError;
 pub use probe::{Decision, Verdict};
-pub use servable::{Model, Placement, gpu_fault, usable_cores};
-pub use text::{Chooser, Chosen, Part, Skill, TextJob, TextModel, TextOptions};
+pub use servable::{Answer, Call, CallError, Inputs, Model, Placement, Servable, gpu_fault, usable_cores};
+pub use tasks::{
+    Part,
+    text::{Chosen, ChosenBy, Task, TextModel, TextRequest},
+};

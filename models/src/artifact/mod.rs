@@ -1,3 +1,8 @@
-//! Where a model's files come from.
+//! Where a model's files come from: a disk, or the Hugging Face hub.
 
-pub(crate) mod hub;
+mod companions;
+mod hub;
+mod model_file;
+
+pub(crate) use companions::{Companions, Unavailable};
+pub(crate) use model_file::{ModelFile, weights_of};

@@ -10,7 +10,7 @@ use std::{
 
 use jitney_config::Source;
 
-use crate::{model_file, text};
+use crate::{artifact::weights_of, tasks::text::files_beside};
 
 /// The state of a model's file, its text files and its external weights. `None` is a missing file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -56,18 +56,9 @@ impl Watcher {
         let stamp = Stamp::of(model);
         let is_stable = std::mem::replace(&mut self.last_seen, stamp) == stamp;
         if stamp != self.listed_at && (is_forced || is_stable) {
-            (self.weights, self.listed_at) = (model_file::weights_of(model), stamp);
+            (self.weights, self.listed_at) = (weights_of(model), stamp);
         }
-        // Without a tokenizer, the others mean nothing.
-        let companion = |name| model_file::companion_of(model, name).and_then(|path| Stamp::of(&path));
-        let takes_text = companion(text::TOKENIZER).is_some();
-        let companions = text::FILES.map(|name| takes_text.then(|| companion(name)).flatten());
-        Files(
-            [stamp]
-                .into_iter()
-                .chain(companions)
-                .chain(self.weights.iter().map(|it| Stamp::of(it)))
-                .collect(),
-        )
+        let others = files_beside(model).into_iter().chain(self.weights.iter().cloned());
+        Files([stamp].into_iter().chain(others.map(|path| Stamp::of(&path))).collect())
     }
 }

@@ -15,11 +15,11 @@ use jitney_protocol::json::decode_tensor;
 use jitney_tensor::{DataType, Signature};
 
 use crate::{
+    artifact::ModelFile,
     binding::{Binding, given_inputs},
-    model_file::ModelFile,
     probe::{Probe, Probed},
-    servable::{Loaded, Placement, PublicSignature},
-    text::{Obstacle, TextModel},
+    servable::{Loaded, Placement, PublicSignature, Queued},
+    tasks::text::{NoText, Runnable, TextModel},
 };
 
 const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
@@ -94,11 +94,16 @@ impl Loader<'_> {
     }
 
     /// The inner error says why the model takes no text. It still serves tensors.
-    fn find_task(&self, file: &ModelFile, binding: &Binding) -> Result<Result<TextModel, String>, LoadError> {
-        match TextModel::load(&self.config.text, file, binding) {
-            Ok(text) => Ok(Ok(text)),
-            Err(Obstacle::Unsuited(reason)) => Ok(Err(reason)),
-            Err(Obstacle::Broken(problem)) => Err(self.failed(problem)),
+    fn find_task(
+        &self,
+        file: &ModelFile,
+        binding: &Binding,
+    ) -> Result<Result<Arc<TextModel>, NoText>, LoadError> {
+        let run = &|inputs: &[_]| binding.call(inputs).map_err(|fault| fault.to_string());
+        let model = Runnable { signature: binding.signature(), is_on_gpu: binding.is_on_gpu(), run };
+        match TextModel::load(&self.config.text, &file.companions, &model) {
+            Err(NoText::Broken(problem)) => Err(self.failed(problem)),
+            text => Ok(text.map(Arc::new)),
         }
     }
 
@@ -107,14 +112,12 @@ impl Loader<'_> {
         file: &ModelFile,
         Probed { verdict, example, .. }: Probed,
         public: PublicSignature,
-        text: Result<TextModel, String>,
+        text: Result<Arc<TextModel>, NoText>,
         Calibrated { sessions, queue, settings, lone_caller_threads }: Calibrated,
     ) -> Loaded {
         Loaded {
             config: self.config.clone(),
-            sessions,
-            public,
-            queue,
+            queued: Queued { public, sessions, queue },
             settings,
             verdict,
             text,

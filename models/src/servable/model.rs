@@ -1,16 +1,15 @@
 //! A model that is ready to serve.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
-use jitney_batcher::{Error, Queue, Reply, Request, Settings};
+use jitney_batcher::{Queue, Settings};
 use jitney_config::{Device, QueueConfig};
-use jitney_tensor::{Signature, SignatureError, Tensor, TensorSpec};
+use jitney_tensor::{Signature, Tensor, TensorSpec};
 
-use super::{Placement, Sessions, public_signature::PublicSignature};
+use super::{call::Servable, placement::Placement, queued::Queued};
 use crate::{
-    binding::Form,
     probe::Verdict,
-    text::{Skill, TextModel},
+    tasks::text::{NoText, Task, TextModel},
 };
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
@@ -22,13 +21,10 @@ pub struct Model {
 
 pub(crate) struct Loaded {
     pub config: QueueConfig,
-    pub sessions: Arc<Sessions>,
-    pub public: PublicSignature,
-    pub queue: Queue,
+    pub queued: Queued,
     pub settings: Settings,
     pub verdict: Verdict,
-    /// Or why it takes none, to follow "because".
-    pub text: Result<TextModel, String>,
+    pub text: Result<Arc<TextModel>, NoText>,
     pub classes: BTreeMap<String, Vec<String>>,
     pub example: Option<Vec<Tensor>>,
     pub shared_name: String,
@@ -38,34 +34,17 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     pub fn release_memory(&self) {
-        if let Some(Err(error)) = self.example.as_ref().map(|example| self.sessions.release_memory(example)) {
+        if let Some(Err(error)) =
+            self.example.as_ref().map(|example| self.queued.sessions.release_memory(example))
+        {
             tracing::debug!("cannot release the memory of {}: {error}", self.config.source);
         }
     }
 }
 
 impl Model {
-    /// Checks the inputs and puts them in the model's queue. The reply has every output, in the signature's order.
-    pub fn submit(
-        &self,
-        mut inputs: Vec<(String, Tensor)>,
-        priority: u64,
-        deadline: Option<Instant>,
-    ) -> Result<impl Future<Output = Result<Reply, Error>>, SignatureError> {
-        let Loaded { sessions, public, queue, .. } = &*self.loaded;
-        let binding = &sessions.binding;
-        public.reshape_inputs(&mut inputs)?;
-        let (request, form) = binding.request(inputs)?;
-        let reply =
-            queue.submit(deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline));
-        Ok(async move {
-            let mut reply = reply.await?;
-            if let Some(layout) = binding.layout.as_ref().filter(|_| form == Form::Merged) {
-                layout.outputs.to_declared(&mut reply.outputs).expect("they were turned from there");
-            }
-            public.reshape_outputs(&mut reply.outputs).map_err(|error| Error::Function(Arc::new(error)))?;
-            Ok(reply)
-        })
+    pub fn servable(&self) -> &dyn Servable {
+        &self.loaded.queued
     }
 
     pub fn name(&self) -> &str {
@@ -78,12 +57,12 @@ impl Model {
 
     /// What callers must send, and what they get. The batcher's errors count outputs in this order.
     pub fn signature(&self) -> &Signature {
-        &self.loaded.public.required
+        &self.loaded.queued.public.required
     }
 
     /// As [`signature`](Self::signature), and then the inputs that callers may leave out.
     pub fn full_signature(&self) -> &Signature {
-        &self.loaded.public.accepted
+        &self.loaded.queued.public.accepted
     }
 
     /// The inputs that callers may leave out.
@@ -96,21 +75,30 @@ impl Model {
     }
 
     /// `None` if it takes no text.
-    pub fn skill(&self) -> Option<Skill> {
-        self.loaded.text.as_ref().ok().map(TextModel::skill)
+    pub fn task(&self) -> Option<Task> {
+        self.loaded.text.as_ref().ok().map(|text| text.task())
     }
 
     /// An error is a sentence that says why it takes none.
-    pub fn text(&self) -> Result<&TextModel, String> {
-        self.loaded
-            .text
-            .as_ref()
-            .map_err(|reason| format!("model `{}` takes no text, because {reason}", self.name))
+    pub fn text(&self) -> Result<&Arc<TextModel>, String> {
+        let explain =
+            |no_text: &NoText| format!("model `{}` takes no text, because {}", self.name, no_text.reason());
+        self.loaded.text.as_ref().map_err(explain)
+    }
+
+    /// What it does with text, or why it refuses to, in a sentence that follows its name. `None` if it is not meant
+    /// for text.
+    pub fn text_summary(&self) -> Option<String> {
+        match &self.loaded.text {
+            Ok(text) => Some(text.summary()),
+            Err(NoText::NotATextModel(_)) => None,
+            Err(refused) => Some(format!("takes no text, because {}.", refused.reason())),
+        }
     }
 
     /// The verdict and the settings in one sentence, which follows the model's name.
     pub fn batching(&self) -> String {
-        let Loaded { verdict, settings, placement, config, queue, .. } = &*self.loaded;
+        let Loaded { verdict, settings, placement, config, queued: Queued { queue, .. }, .. } = &*self.loaded;
         let mut workers =
             format!("{} worker{}", placement.workers, if placement.workers == 1 { "" } else { "s" });
         if placement.is_on_gpu() {
@@ -165,7 +153,7 @@ impl Model {
     /// Inputs that the model ran at load. `None` if it refused all that were made up for it, or if they came
     /// from `sample_inputs`, which may be someone's real data.
     pub fn example(&self) -> Option<Vec<(String, Tensor)>> {
-        let Loaded { example, config, public, sessions, .. } = &*self.loaded;
+        let Loaded { example, config, queued: Queued { public, sessions, .. }, .. } = &*self.loaded;
         let example = example.clone().filter(|_| config.sample_inputs.is_none())?;
         Some(sessions.binding.named(&public.example(example)?))
     }
@@ -189,8 +177,8 @@ impl Model {
         self.name == self.loaded.config.model_names[0]
     }
 
-    /// For its limits, its cost and its load. Requests go through [`submit`](Self::submit).
+    /// For its limits, its cost and its load. Requests go through [`servable`](Self::servable).
     pub fn queue(&self) -> &Queue {
-        &self.loaded.queue
+        &self.loaded.queued.queue
     }
 }

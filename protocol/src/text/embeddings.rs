@@ -1,13 +1,11 @@
 //! `POST /v1/embeddings`, in both directions.
 
-use std::num::NonZeroUsize;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jitney_tensor::Tensor;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Input, choice, list, missing, string, within};
+use super::fields::{Input, Options, choice, count, list, missing, string, within};
 use crate::{
     error::{Result, invalid},
     json::{JsonElement, Reader, write_list, write_string},
@@ -19,7 +17,7 @@ pub struct Request {
     /// At least one, and all of one kind.
     pub input: Vec<Input>,
     pub format: Format,
-    pub dimensions: Option<NonZeroUsize>,
+    pub options: Options,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -38,11 +36,9 @@ pub fn decode_request(body: &[u8], max_texts: usize) -> Result<Request> {
             "model" => string(reader).map(|model| request.model = Some(model)),
             "encoding_format" => choice(reader, [("float", Format::Float), ("base64", Format::Base64)])
                 .map(|format| request.format = format),
-            "dimensions" => reader.integer("a whole number above 0").and_then(|count| {
-                request.dimensions = NonZeroUsize::new(count);
-                request.dimensions.map(drop).ok_or_else(|| invalid("it must be above 0"))
-            }),
-            _ => return reader.skip(),
+            "dimensions" => count(reader).map(|count| request.options.dimensions = Some(count)),
+            "normalize" => reader.boolean().map(|normalize| request.options.normalize = Some(normalize)),
+            _ => request.options.read(reader, key),
         };
         read.map_err(|error| within(key, error))
     })?;

@@ -3,7 +3,7 @@
 use jitney_tensor::Tensor;
 use serde::Serialize;
 
-use super::{Side, choice, list, missing, string, within};
+use super::fields::{Options, count, list, missing, string, within};
 use crate::{
     error::{Result, invalid},
     json::Reader,
@@ -15,8 +15,8 @@ pub struct Request {
     pub query: String,
     /// At least one.
     pub texts: Vec<String>,
-    pub truncate: Option<bool>,
-    pub truncation_direction: Option<Side>,
+    pub options: Options,
+    pub top_n: Option<usize>,
     pub raw_scores: bool,
     pub return_text: bool,
 }
@@ -28,12 +28,10 @@ pub fn decode_request(body: &[u8], max_texts: usize) -> Result<Request> {
             "texts" => return list(reader, key, max_texts, string).map(|texts| request.texts = texts),
             "query" => string(reader).map(|text| query = Some(text)),
             "model" => string(reader).map(|model| request.model = Some(model)),
-            "truncate" => reader.boolean().map(|truncate| request.truncate = Some(truncate)),
-            "truncation_direction" => choice(reader, [("left", Side::Left), ("right", Side::Right)])
-                .map(|side| request.truncation_direction = Some(side)),
+            "top_n" => count(reader).map(|count| request.top_n = Some(count)),
             "raw_scores" => reader.boolean().map(|raw| request.raw_scores = raw),
             "return_text" => reader.boolean().map(|with_text| request.return_text = with_text),
-            _ => return reader.skip(),
+            _ => request.options.read(reader, key),
         };
         read.map_err(|error| within(key, error))
     })?;
@@ -43,7 +41,12 @@ pub fn decode_request(body: &[u8], max_texts: usize) -> Result<Request> {
 }
 
 /// Best first. `logits` has an `f32` for each text, and `texts` is empty unless they are to be returned.
-pub fn encode_response(logits: &Tensor, raw_scores: bool, texts: &[String]) -> Result<Vec<u8>> {
+pub fn encode_response(
+    logits: &Tensor,
+    raw_scores: bool,
+    top_n: Option<usize>,
+    texts: &[String],
+) -> Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Rank<'a> {
         index: usize,
@@ -55,6 +58,7 @@ pub fn encode_response(logits: &Tensor, raw_scores: bool, texts: &[String]) -> R
     // Sorted before the sigmoid, which rounds large logits to one value.
     let mut logits: Vec<_> = logits.values::<f32>()?.iter().copied().enumerate().collect();
     logits.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    logits.truncate(top_n.unwrap_or(usize::MAX));
     let rank = |(index, logit): (usize, f32)| Rank {
         index,
         score: if raw_scores { logit } else { (1.0 + (-logit).exp()).recip() },

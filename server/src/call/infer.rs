@@ -1,4 +1,4 @@
-//! The one inference call. Every protocol decodes to it and encodes from it.
+//! The one request path. Counting, deadlines, the memory budget and errors happen here, for tensors and text alike.
 //!
 //! # Invariants
 //! - A request is checked against the model before it is queued, so a malformed one meets no other.
@@ -6,12 +6,12 @@
 
 use std::time::{Duration, Instant};
 
-use jitney_protocol::{InferRequest, InferResponse, Output, RequestedOutput, oip};
-use jitney_tensor::{Tensor, TensorSpec};
+use jitney_models::{Call, CallError, Inputs};
+use jitney_tensor::Tensor;
 
 use crate::{
     base::{
-        failure::{Cause, Failure},
+        failure::Failure,
         memory::Lease,
         offload::offload,
         outcome::{BatchInfo, Outcome, Protocol},
@@ -26,6 +26,18 @@ pub struct RequestContext {
     pub started: Instant,
     /// What the transport allows. The request itself may allow less.
     pub deadline: Option<Instant>,
+}
+
+/// A request that is ready for its model.
+pub struct Decoded<Encode> {
+    pub inputs: Inputs,
+    /// For these two, 0 is the default.
+    pub priority: u64,
+    pub timeout_micros: u64,
+    /// The memory that it holds so far.
+    pub lease: Lease,
+    /// Makes the reply from the model's outputs.
+    pub encode: Encode,
 }
 
 impl RequestContext {
@@ -46,106 +58,40 @@ impl ServedModel {
         self.model.queue().check_room().map_err(|error| Failure::from_batcher(error, &self.model))
     }
 
-    /// `decode` gives the request, the lease on its body, and anything else that `encode` needs to know. Both count towards the
-    /// request's time and outcome.
-    pub async fn infer<Format, Encoded>(
+    /// Decodes a request, calls the model and encodes its answer. All three count towards the request's time.
+    pub async fn infer<Encoded, Encode: FnOnce(Vec<Tensor>, Lease) -> Result<Encoded, Failure>>(
         &self,
         context: RequestContext,
-        decode: impl Future<Output = Result<(InferRequest, Lease, Format), Failure>>,
-        encode: impl FnOnce(InferResponse<'_>, Lease, Format) -> Result<Encoded, jitney_protocol::Error>,
+        decode: impl Future<Output = Result<Decoded<Encode>, Failure>>,
     ) -> Result<(Encoded, BatchInfo), Failure> {
-        self.count(context, async {
-            let (mut request, mut lease, format) = decode.await?;
-            lease.attach_to_inputs(&mut request.inputs);
-            let (response, batch) = self.run(request, context).await?;
-            let size = response.outputs.iter().map(|output| output.tensor.bytes().len()).sum();
-            lease.set(size);
-            Ok((offload(size, || encode(response, lease, format))?, batch))
-        })
-        .await
-    }
-
-    /// Records the time and the outcome of a request's `work`.
-    pub async fn count<T>(
-        &self,
-        context: RequestContext,
-        work: impl Future<Output = Result<(T, BatchInfo), Failure>>,
-    ) -> Result<(T, BatchInfo), Failure> {
         let mut guard = RequestGuard::begin(self, context);
-        let result = work.await;
+        let result = async {
+            let Decoded { mut inputs, priority, timeout_micros, mut lease, encode } = decode.await?;
+            let rows = match &mut inputs {
+                Inputs::Tensors(tensors) => {
+                    lease.attach_to_inputs(tensors);
+                    tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1)
+                }
+                Inputs::Parts(parts) => parts.len(),
+            };
+            let call = Call { inputs, priority, deadline: context.deadline(timeout_micros) };
+            let reply = self.model.servable().infer(call).await.map_err(|error| self.failure(error))?;
+
+            let batch = BatchInfo::of(&reply, rows);
+            let size = lease.bytes().max(reply.outputs.iter().map(|output| output.bytes().len()).sum());
+            lease.set(size);
+            Ok((offload(size, || encode(reply.outputs, lease))?, batch))
+        };
+        let result = result.await;
         guard.result = result.as_ref().map(|(_, batch)| *batch).map_err(Failure::outcome);
         result
     }
 
-    async fn run(
-        &self,
-        mut request: InferRequest,
-        context: RequestContext,
-    ) -> Result<(InferResponse<'_>, BatchInfo), Failure> {
-        let extra_axis = match context.protocol {
-            Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
-            _ => oip::ExtraAxis::None,
-        };
-        let InferRequest { id, inputs, outputs: requested, binary_outputs, timeout_micros, priority } =
-            request;
-        let positions = self.positions_of(&requested)?;
-        let rows = inputs.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1);
-        let reply = self.model.submit(inputs, priority, context.deadline(timeout_micros))?;
-        let reply = reply.await.map_err(|error| Failure::from_batcher(error, &self.model))?;
-
-        let (batch, specs) = (BatchInfo::of(&reply, rows), &self.model.signature().outputs);
-        let output = |at: usize, tensor, binary| {
-            let name = specs[at].name.as_str();
-            Output { name: name.into(), tensor: self.view.present(name, tensor, extra_axis), binary }
-        };
-        let outputs = if requested.is_empty() {
-            reply
-                .outputs
-                .into_iter()
-                .enumerate()
-                .map(|(at, tensor)| output(at, tensor, binary_outputs))
-                .collect()
-        } else {
-            let chosen = requested.iter().zip(positions).map(|(requested_output, at)| {
-                Ok(output(
-                    at,
-                    self.present(&reply.outputs[at], &specs[at], requested_output)?,
-                    requested_output.binary.unwrap_or(binary_outputs),
-                ))
-            });
-            chosen.collect::<Result<_, Failure>>()?
-        };
-        let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
-        Ok((InferResponse { model_name, model_version, id, outputs }, batch))
-    }
-
-    /// Where each requested output is in the signature.
-    fn positions_of(&self, requested: &[RequestedOutput]) -> Result<Vec<usize>, Failure> {
-        let mut positions = Vec::with_capacity(requested.len());
-        for RequestedOutput { name, .. } in requested {
-            let at = self.model.signature().output_index(name)?;
-            if positions.contains(&at) {
-                return Err(Failure::new(
-                    Cause::Invalid,
-                    format!("output `{name}` is requested more than once"),
-                ));
-            }
-            positions.push(at);
+    fn failure(&self, error: CallError) -> Failure {
+        match error {
+            CallError::Inputs(error) => error.into(),
+            CallError::Batcher(error) => Failure::from_batcher(error, &self.model),
         }
-        Ok(positions)
-    }
-
-    fn present(
-        &self,
-        tensor: &Tensor,
-        spec: &TensorSpec,
-        requested_output: &RequestedOutput,
-    ) -> Result<Tensor, Failure> {
-        let Some(count) = requested_output.classification else { return Ok(tensor.clone()) };
-        let labels = self.model.classes().get(&spec.name).map_or(&[][..], Vec::as_slice);
-        Ok(offload(tensor.bytes().len(), || {
-            oip::classify(tensor, count, self.view.classifies_rows(spec), labels)
-        })?)
     }
 }
 

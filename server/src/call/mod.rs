@@ -5,3 +5,4 @@ pub mod infer;
 pub mod model_config;
 pub mod settings;
 pub mod task;
+mod tensors;

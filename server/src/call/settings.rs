@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jitney_batcher::PaddingPolicy;
 use jitney_config::{Constants, Device, Origin};
-use jitney_models::{Chooser, Chosen, Model};
+use jitney_models::{Chosen, ChosenBy, Model};
 use toml::Value;
 
 const DEFAULT: &str = "default";
@@ -94,6 +94,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
         ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
+        ("token_ids", config.text.token_ids.map(Into::into), DEFAULT),
         ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),
     ];
     with_origins(model, batching).into_iter().chain(of_text(model)).collect()
@@ -102,17 +103,17 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
 fn of_text(model: &Model) -> Vec<EffectiveSetting> {
     fn sourced<T>(model: &Model, name: &'static str, it: Chosen<T>, value: Value) -> EffectiveSetting {
         let origin = match (it.by, model.config().origins.of(name)) {
-            (Chooser::Setting, Some(origin)) => SetBy::User(origin.clone()),
-            (Chooser::Model(part), _) => SetBy::Jitney(part.into()),
+            (ChosenBy::Setting, Some(origin)) => SetBy::User(origin.clone()),
+            (ChosenBy::Model(part), _) => SetBy::Jitney(part.into()),
             _ => SetBy::Jitney(DEFAULT.into()),
         };
         EffectiveSetting { name, value, origin }
     }
     let Ok(text) = model.text() else { return Vec::new() };
     let pooling = text.pooling().map(|it| sourced(model, "pooling", it, it.value.name().into()));
-    let max_length = sourced(model, "max_length", text.max_length, count(text.max_length.value));
+    let max_length = text.max_length.map(|it| sourced(model, "max_length", it, count(it.value)));
     let truncate = with_origins(model, [("truncate", Some(text.truncates.into()), DEFAULT)]);
-    pooling.into_iter().chain([max_length]).chain(truncate).collect()
+    pooling.into_iter().chain(max_length).chain(truncate).collect()
 }
 
 /// Each row is a setting's name, its value if it has one, and its origin unless the user set it.

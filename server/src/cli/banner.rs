@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use jitney_config::Apis;
-use jitney_models::{Catalog, Model, TextModel};
+use jitney_models::{Catalog, Model};
 use jitney_protocol::headers::path_segment;
 
 use crate::{api::rest, state::app::App, telemetry::logging::printable};
@@ -49,7 +49,7 @@ pub fn report(catalog: &Catalog) -> String {
 fn verdict(model: &Model) -> String {
     let version =
         Some(model.version()).filter(|&it| it != 1).map_or(String::new(), |it| format!(" version {it}"));
-    let sentences = [model.batching()].into_iter().chain(model.text().map(TextModel::summary));
+    let sentences = [model.batching()].into_iter().chain(model.text_summary());
     printable(&sentences.map(|it| format!("{}{version} {it}", model.name())).collect::<Vec<_>>().join("\n"))
 }
 

@@ -63,7 +63,7 @@ impl CatalogObserver for Unobserved {
 
 fn as_text(model: &Model) -> String {
     let mut lines = vec![format!("{} {}", model.name(), model.batching())];
-    lines.extend(model.text().map(|text| format!("{} {}", model.name(), text.summary())));
+    lines.extend(model.text_summary().map(|summary| format!("{} {summary}", model.name())));
     let signature = model.signature();
     for (heading, specs) in [
         ("Inputs", &signature.inputs[..]),

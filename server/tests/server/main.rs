@@ -1,7 +1,6 @@
 //! The real binary, on real sockets, with the real ONNX Runtime. One test crate, so that it links once.
 
 mod support;
-mod text;
 
 mod batching {
     mod any_model;
@@ -33,4 +32,9 @@ mod protocols {
     pub mod tf_serving;
     mod triton;
     mod triton_config;
+}
+
+mod text {
+    mod files;
+    mod requests;
 }

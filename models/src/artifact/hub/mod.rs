@@ -72,6 +72,15 @@ impl Hub {
         })
     }
 
+    /// As `owner/repo`.
+    pub fn repository(&self) -> &str {
+        &self.repository
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.client.is_none()
+    }
+
     /// The model's name in the repository and its path in the cache, where its weights files are beside it.
     pub fn fetch_model(&self, file: Option<&str>) -> Result<(String, PathBuf), String> {
         let files = file.map_or(DEFAULT_FILES.to_vec(), |file| vec![file]);

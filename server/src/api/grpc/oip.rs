@@ -108,7 +108,7 @@ async fn run(
         Ok((decode_request(message, app.max_request_size())?, lease, ()))
     };
     served
-        .infer(context, decode, |response, lease, ()| {
+        .infer_tensors(context, decode, |response, lease, ()| {
             Ok(lease.attach_to_reply(encode(encode_response(response))?))
         })
         .await

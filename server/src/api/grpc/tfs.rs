@@ -80,7 +80,7 @@ async fn predict(mut call: Call) -> Result<Response, GrpcError> {
         Ok((request, lease, describe::tfs_model_spec(&served, SIGNATURE_NAME)))
     };
     let (framed, batch) = served
-        .infer(context, decode, |response, lease, spec| {
+        .infer_tensors(context, decode, |response, lease, spec| {
             Ok(lease.attach_to_reply(frame(&encode_response(spec, response)?, call.coding)?))
         })
         .await?;

@@ -84,7 +84,7 @@ async fn infer(State(app): Shared, target: Target, request: Request) -> Result<R
         Ok((request, lease, upload.reply_coding()))
     };
     let (mut response, batch) = served
-        .infer(RequestContext::now(Protocol::Rest), decode, |response, lease, coding| {
+        .infer_tensors(RequestContext::now(Protocol::Rest), decode, |response, lease, coding| {
             let body = encode_response(&response)?;
             let mut response =
                 encoded_reply(body.json_length.map_or(JSON, |_| BINARY), body.bytes, coding, lease);

@@ -7,11 +7,12 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
-use jitney_models::{Model, TextOptions};
+use jitney_models::{Inputs, Model, Task};
 use jitney_protocol::{
     Error,
     text::{Input, embeddings, rerank},
 };
+use jitney_tensor::Tensor;
 use serde_json::{Value, json};
 
 use super::{
@@ -20,10 +21,10 @@ use super::{
     upload::{Upload, decode_json, encoded_reply},
 };
 use crate::{
-    base::{failure::Failure, offload::offload, outcome::Protocol},
+    base::{failure::Failure, outcome::Protocol},
     call::{
-        infer::RequestContext,
-        task::{Answer, Purpose, Texts},
+        infer::{Decoded, RequestContext},
+        task::{Texts, find_model, route_of},
     },
     state::app::App,
 };
@@ -32,38 +33,37 @@ pub fn routes() -> Vec<Route> {
     let embedding = Operation::post("Embed texts, as in OpenAI's API", "EmbeddingsRequest", "Embeddings");
     let ranking = Operation::post("Rank texts against a query", "RerankRequest", "Ranks");
     vec![
-        Route::new(Purpose::Embed.path(), post(embed), embedding),
+        Route::new(route_of(Task::Embed), post(embed), embedding),
         Route::hidden("/embeddings", post(embed)),
         Route::new(
             "/v1/models",
             get(models),
             Operation::get("List the models, as in OpenAI's API", "Models"),
         ),
-        Route::new(Purpose::Rerank.path(), post(rank), ranking),
+        Route::new(route_of(Task::Rerank), post(rank), ranking),
     ]
 }
 
 /// A body that the model accepts, if it takes text.
 pub fn text_example(model: &Model) -> Option<(&'static str, String)> {
-    let (purpose, model) = (Purpose::of(model)?, model.name());
-    let body = match purpose {
-        Purpose::Embed => json!({ "model": model, "input": "A jitney is a shared taxi." }),
-        Purpose::Rerank => {
+    let (task, model) = (model.task()?, model.name());
+    let body = match task {
+        Task::Embed => json!({ "model": model, "input": "A jitney is a shared taxi." }),
+        Task::Rerank => {
             json!({ "model": model, "query": "What is a jitney?", "texts": ["A red fruit.", "A shared taxi."] })
         }
     };
-    Some((purpose.path(), body.to_string()))
+    Some((route_of(task), body.to_string()))
 }
 
 async fn embed(State(app): State<Arc<App>>, request: Request) -> Response {
     answer(&app, request, Protocol::Embeddings, |body| {
-        let embeddings::Request { model, input, format, dimensions } =
+        let embeddings::Request { model, input, format, options } =
             embeddings::decode_request(body, app.config.limits.max_texts)?;
-        let options = TextOptions { dimensions: dimensions.map(Into::into), ..TextOptions::default() };
-        let encode = move |model: &str, answer: &Answer| {
-            embeddings::encode_response(model, &answer.rows, answer.tokens, format)
+        let encode = move |model: &str, vectors: &Tensor, tokens| {
+            embeddings::encode_response(model, vectors, tokens, format)
         };
-        Ok((model, Texts { purpose: Purpose::Embed, inputs: input, options }, encode))
+        Ok((model, Texts { task: Task::Embed, query: None, inputs: input, options }, encode))
     })
     .await
     .unwrap_or_else(|failure| Dialect::OpenAi.reply(failure))
@@ -71,22 +71,20 @@ async fn embed(State(app): State<Arc<App>>, request: Request) -> Response {
 
 async fn rank(State(app): State<Arc<App>>, request: Request) -> Response {
     answer(&app, request, Protocol::Rerank, |body| {
-        let rerank::Request { model, query, texts, truncate, truncation_direction, raw_scores, return_text } =
+        let rerank::Request { model, query, texts, options, top_n, raw_scores, return_text } =
             rerank::decode_request(body, app.config.limits.max_texts)?;
-        let options =
-            TextOptions { query: Some(query), dimensions: None, truncate, side: truncation_direction };
         let returned = if return_text { texts.clone() } else { Vec::new() };
         let encode =
-            move |_: &str, answer: &Answer| rerank::encode_response(&answer.rows, raw_scores, &returned);
+            move |_: &str, logits: &Tensor, _| rerank::encode_response(logits, raw_scores, top_n, &returned);
         let inputs = texts.into_iter().map(Input::Text).collect();
-        Ok((model, Texts { purpose: Purpose::Rerank, inputs, options }, encode))
+        Ok((model, Texts { task: Task::Rerank, query: Some(query), inputs, options }, encode))
     })
     .await
     .unwrap_or_else(|failure| Dialect::Rerank.reply(failure))
 }
 
-/// `decode` gives the model's name, the texts, and what encodes their answer.
-async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
+/// `decode` gives the model's name, the texts, and what makes the reply from that name, their rows and their tokens.
+async fn answer<Encode: FnOnce(&str, &Tensor, usize) -> Result<Vec<u8>, Error>>(
     app: &App,
     request: Request,
     protocol: Protocol,
@@ -99,22 +97,22 @@ async fn answer<Encode: FnOnce(&str, &Answer) -> Result<Vec<u8>, Error>>(
         let (name, texts, encode) = decode_json(app, body.len(), &mut lease, |_| decode(&body))?;
         // The body goes. Its token ids may take twice its size, and so may texts that are to be returned.
         lease.set(2 * body.len());
-        let served = texts.purpose.find(&app.registry(), name.as_deref())?;
+        let served = find_model(&app.registry(), texts.task, name.as_deref())?;
         Ok((served, texts, encode, lease))
     };
     let (served, texts, encode, lease) =
         read.await.inspect_err(|failure| app.count_unrouted(protocol, failure))?;
 
-    let coding = upload.reply_coding();
-    let work = async {
+    let (coding, name) = (upload.reply_coding(), served.model.name());
+    let decode = async {
         let mut lease = lease.move_to(&served.account)?;
-        let answer = app.tokenizers.run(&served, texts, &mut lease).await?;
-        let response = offload(answer.rows.bytes().len().max(lease.bytes()), || {
-            encode(served.model.name(), &answer).map(|body| encoded_reply(JSON, body, coding, lease))
-        });
-        Ok((response?, answer.batch))
+        let (parts, tokens) = texts.prepare(&served, &app.tokenizers, &mut lease).await?;
+        let encode = move |outputs: Vec<Tensor>, lease| {
+            Ok(encoded_reply(JSON, encode(name, &outputs[0], tokens)?, coding, lease))
+        };
+        Ok(Decoded { inputs: Inputs::Parts(parts), priority: 0, timeout_micros: 0, lease, encode })
     };
-    let (mut response, batch) = served.count(context, work).await?;
+    let (mut response, batch) = served.infer(context, decode).await?;
     batch.write_headers(response.headers_mut());
     Ok(response)
 }

@@ -95,7 +95,7 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
         Ok((request, lease, (form, upload.reply_coding())))
     };
     let (mut response, batch) = served
-        .infer(RequestContext::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
+        .infer_tensors(RequestContext::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
             Ok(encoded_reply(JSON, encode_response(&response, form)?, coding, lease))
         })
         .await?;

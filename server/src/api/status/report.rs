@@ -72,7 +72,7 @@ fn serving(app: &App, served: &ServedModel) -> Value {
     };
     entry["batching"] = model.batching().into();
     entry["merges"] = model.verdict().merges().into();
-    entry["text"] = model.text().ok().map(|text| text.summary()).into();
+    entry["text"] = model.text_summary().into();
     entry["settings"] = settings::all(model).map(setting).collect();
     entry["example"] = example(model);
     entry["counters"] = json!({

@@ -1,9 +1,12 @@
 //! Text models whose answers can be worked out by eye.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
-use super::{Folder, Server, onnx};
+use super::{Folder, Server, assert_contains, onnx};
 
+pub const POOLING: &str = "1_Pooling/config.json";
 pub const VOCABULARY: [&str; 6] = ["?", "<", ">", "a", "b", "c"];
 
 /// Each token's vector is 1 at its id, so the mean of a text's counts its tokens.
@@ -46,18 +49,35 @@ pub fn tokenizer() -> String {
     tokenizer.to_string()
 }
 
+pub async fn encoder(files: &[(&str, &str)], flags: &str) -> Server {
+    Folder::empty().with_text_model("m", ENCODER, files).start(&format!("serve m/model.onnx {flags}")).await
+}
+
 impl Folder {
-    /// Writes `NAME/model.onnx`, with a tokenizer, a maximum length of 8, and then these `files`.
+    /// Writes `NAME/model.onnx`, with a tokenizer, mean pooling and a maximum length of 8. The `files` replace or add
+    /// to those, and an empty one is left out.
     pub fn with_text_model(self, name: &str, model: &str, files: &[(&str, &str)]) -> Self {
         self.write(&format!("{name}/model.onnx"), onnx::compile(model));
-        let usual =
-            [("tokenizer.json", &*tokenizer()), ("tokenizer_config.json", r#"{"model_max_length": 8}"#)];
-        usual.iter().chain(files).for_each(|(file, text)| drop(self.write(&format!("{name}/{file}"), text)));
+        let usual = [
+            ("tokenizer.json", &*tokenizer()),
+            ("tokenizer_config.json", r#"{"model_max_length": 8}"#),
+            (POOLING, r#"{"pooling_mode_mean_tokens": true}"#),
+        ];
+        let all: BTreeMap<_, _> = usual.iter().chain(files).copied().collect();
+        for (file, text) in all.into_iter().filter(|(_, text)| !text.is_empty()) {
+            self.write(&format!("{name}/{file}"), text);
+        }
         self
     }
 }
 
 impl Server {
+    pub async fn assert_refused(&self, body: Value, status: u16, expected: &str) {
+        let reply = self.post("/v1/embeddings", body.to_string()).await;
+        assert_eq!(reply.status, status, "{:.200}: {reply:?}", body.to_string());
+        assert_contains(reply.json()["error"]["message"].as_str().unwrap(), expected);
+    }
+
     /// The tokens that each vector counts, in the vocabulary's order, as in `<>aab`. One of them must be there once.
     pub async fn embedded(&self, body: Value) -> Vec<String> {
         let reply = self.post("/v1/embeddings", body.to_string()).await;

@@ -1,0 +1,38 @@
+//! The seam between a request handler and whatever answers it.
+
+use std::{pin::Pin, time::Instant};
+
+use jitney_batcher::Reply;
+use jitney_tensor::{SignatureError, Tensor};
+
+use crate::tasks::Part;
+
+/// What every route calls, for tensors and text alike.
+pub trait Servable: Send + Sync {
+    /// Admits or refuses the call now. Dropping the answer withdraws what has not started to run.
+    fn infer(&self, call: Call) -> Answer<'_>;
+}
+
+pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Send + 'a>>;
+
+pub struct Call {
+    pub inputs: Inputs,
+    /// 0 is the default.
+    pub priority: u64,
+    pub deadline: Option<Instant>,
+}
+
+pub enum Inputs {
+    /// The reply has every output, in the signature's order.
+    Tensors(Vec<(String, Tensor)>),
+    /// What a task prepared. The reply has one output, with a row for each part.
+    Parts(Vec<Part>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Inputs(#[from] SignatureError),
+    #[error(transparent)]
+    Batcher(#[from] jitney_batcher::Error),
+}

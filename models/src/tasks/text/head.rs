@@ -1,0 +1,197 @@
+//! Which output answers for a text, and how it becomes a vector or a score.
+
+use std::borrow::Cow;
+
+use jitney_batcher::BoxError;
+use jitney_config::{Pooling, TextConfig};
+use jitney_tensor::{Tensor, TensorSpec, numbers::to_f64};
+
+use super::{
+    choice::{Chosen, NoText},
+    files::Files,
+    pooling,
+};
+
+/// Names of an output that is the finished embedding, or the score.
+const FINISHED: [&str; 7] = [
+    "sentence_embedding",
+    "sentence_embeddings",
+    "text_embeds",
+    "dense_vecs",
+    "embeddings",
+    "embedding",
+    "logits",
+];
+const PER_TOKEN: [&str; 3] = ["token_embeddings", "last_hidden_state", "sequence_output"];
+/// SigLIP's is its embedding. BERT's was trained for another task.
+const POOLER_OUTPUT: &str = "pooler_output";
+/// An output that is wider than this, and as wide as the vocabulary, scores words even if no file says so.
+const WIDEST_HIDDEN_STATE: usize = 8192;
+/// As PyTorch's `normalize` has it.
+const SMALLEST_NORM: f32 = 1e-12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    Embed,
+    Rerank,
+}
+
+pub(super) struct Head {
+    pub name: String,
+    pub task: Task,
+    /// `None` if the output is used as it is.
+    pub pooling: Option<Chosen<Vec<Pooling>>>,
+    output: Output,
+}
+
+/// What a request chose for one text.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Finish {
+    pub tokens: usize,
+    /// How many of the first tokens are left out of the pooling.
+    pub skipped: usize,
+    pub dimensions: usize,
+    pub normalises: bool,
+}
+
+/// One run's outputs, and what is known of the model that gave them.
+pub(super) struct Sample<'a> {
+    pub specs: &'a [TensorSpec],
+    pub outputs: &'a [Tensor],
+    pub length: usize,
+    pub vocabulary_size: usize,
+    pub files: &'a Files,
+}
+
+/// An output whose shape could be that of a score, a vector, or a vector for each token.
+#[derive(Debug, Clone, Copy)]
+struct Output {
+    at: usize,
+    width: usize,
+    is_per_token: bool,
+}
+
+impl Head {
+    pub fn choose(sample: &Sample<'_>, config: &TextConfig) -> Result<Self, NoText> {
+        let output = match &config.text_output {
+            Some(name) => sample.candidates().find(|it| sample.name(*it) == name).ok_or_else(|| {
+                let all = sample.list();
+                NoText::Broken(format!(
+                    "`text_output` is `{name}`, which is no embedding or score among its outputs: {all}"
+                ))
+            })?,
+            None => sample.likeliest(config.pooling.is_some())?,
+        };
+        let name = sample.name(output).to_owned();
+        let task = if output.is_score() { Task::Rerank } else { Task::Embed };
+        if task == Task::Embed && !output.is_per_token && config.pooling.is_some() {
+            return Err(NoText::Refused(format!(
+                "`pooling` is set, but its output `{name}` is pooled already"
+            )));
+        }
+        let pooling =
+            output.is_per_token.then(|| pooling::choose(&sample.files.steps, config.pooling)).transpose()?;
+        Ok(Self { name, task, pooling, output })
+    }
+
+    /// The values that it gives for a text.
+    pub fn width(&self) -> usize {
+        self.output.width * self.pooling.as_ref().map_or(1, |modes| modes.value.len())
+    }
+
+    /// Makes one row of `f32` from a text's outputs.
+    pub fn finish(&self, outputs: &[Tensor], finish: Finish) -> Result<Tensor, BoxError> {
+        let Finish { tokens, skipped, dimensions, normalises } = finish;
+        let (output, width) = (&outputs[self.output.at], self.output.width);
+        let values = output.values::<f32>().unwrap_or_else(|_| {
+            Cow::Owned(to_f64(output).into_iter().flatten().map(|value| value as f32).collect())
+        });
+        let values = values.get(..if self.output.is_per_token { width * tokens } else { width });
+        let values =
+            values.ok_or_else(|| format!("the output has shape {:?} for {tokens} tokens", output.shape()))?;
+        let mut vector: Vec<_> = match &self.pooling {
+            Some(modes) => {
+                modes.value.iter().flat_map(|&mode| pooling::pool(mode, values, width, skipped)).collect()
+            }
+            None => values.into(),
+        };
+        vector.truncate(dimensions);
+        if normalises {
+            let norm = vector.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
+            vector.iter_mut().for_each(|value| *value /= norm.max(SMALLEST_NORM));
+        }
+        Ok(Tensor::new(&[1, vector.len()], vector)?)
+    }
+}
+
+impl Output {
+    fn is_score(self) -> bool {
+        self.width == 1 && !self.is_per_token
+    }
+}
+
+impl Sample<'_> {
+    fn name(&self, output: Output) -> &str {
+        &self.specs[output.at].name
+    }
+
+    fn list(&self) -> String {
+        self.specs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = Output> {
+        let floats = self.outputs.iter().enumerate().filter(|(_, output)| output.datatype().is_float());
+        floats.filter_map(|(at, output)| match *output.shape() {
+            [1] => Some(Output { at, width: 1, is_per_token: false }),
+            [1, width @ (1..)] => Some(Output { at, width, is_per_token: false }),
+            [1, tokens, width @ (1..)] if tokens == self.length => {
+                Some(Output { at, width, is_per_token: true })
+            }
+            _ => None,
+        })
+    }
+
+    /// Known names come first. Of unknown ones, the tokens' vectors come before a pooled one, which may be BERT's.
+    fn likeliest(&self, must_be_per_token: bool) -> Result<Output, NoText> {
+        let rank = |output: &Output| {
+            let by_name = FINISHED.iter().chain(&PER_TOKEN).position(|name| *name == self.name(*output));
+            let is_unwanted = must_be_per_token && !output.is_per_token && !output.is_score();
+            (is_unwanted, by_name.unwrap_or(usize::MAX), !output.is_score(), !output.is_per_token)
+        };
+        let mut suitable: Vec<_> =
+            self.candidates().filter(|&it| it.is_score() || self.may_be_an_embedding(it)).collect();
+        suitable.sort_by_key(rank);
+        let problem = match suitable[..] {
+            [] => "none of its outputs looks like an embedding or one score",
+            [first, second, ..] if rank(&first) == rank(&second) => {
+                "several of its outputs could be the embedding or the score"
+            }
+            [first, ..] => return Ok(first),
+        };
+        Err(NoText::Refused(format!("{problem} ({}); `text_output` can name one", self.list())))
+    }
+
+    fn may_be_an_embedding(&self, output: Output) -> bool {
+        let (files, name, Output { width, is_per_token, .. }) = (self.files, self.name(output), output);
+        let architecture = files.architecture();
+        let has_other_head = ["Classification", "QuestionAnswering", "MultipleChoice"]
+            .iter()
+            .any(|it| architecture.ends_with(it));
+        let pooled_width = ["embedding_dimension", "word_embedding_dimension"]
+            .into_iter()
+            .find_map(|key| files.steps.pooling[key].as_u64());
+        let hidden = files.hidden_size().or(pooled_width.map(|width| width as usize));
+        // Exporters name outputs as they like, so a language model's scores are told by their width.
+        let may_score_words =
+            width > WIDEST_HIDDEN_STATE || (hidden.is_none() && architecture.contains("LM"));
+        let scores_words = hidden != Some(width)
+            && (files.size(&["vocab_size"]) == Some(width)
+                || (may_score_words && width >= self.vocabulary_size));
+        let is_right_kind = match (files.trained_length(), is_per_token) {
+            (Some(_), _) => !is_per_token,
+            (None, true) => PER_TOKEN.contains(&name) || hidden.is_none_or(|hidden| hidden == width),
+            (None, false) => name != POOLER_OUTPUT,
+        };
+        is_right_kind && !scores_words && !has_other_head && !name.contains("logits")
+    }
+}

@@ -1,0 +1,63 @@
+//! The text that a model wants before each input.
+
+use std::collections::BTreeMap;
+
+use jitney_protocol::text::Prompt;
+
+use super::{
+    choice::NoText,
+    files::{SENTENCE_CONFIG, Steps},
+};
+
+pub(super) struct Prompts {
+    by_name: BTreeMap<String, String>,
+    pub default: String,
+}
+
+impl Prompts {
+    pub fn new(steps: &Steps) -> Result<Self, NoText> {
+        let listed = steps.sentence["prompts"].as_object().into_iter().flatten();
+        let by_name =
+            listed.map(|(name, text)| (name.clone(), text.as_str().unwrap_or_default().into())).collect();
+        let mut prompts = Self { by_name, default: String::new() };
+        if let Some(name) = steps.sentence["default_prompt_name"].as_str() {
+            let default =
+                prompts.named(name).map_err(|problem| NoText::unreadable(SENTENCE_CONFIG, problem))?;
+            prompts.default = default.into();
+        }
+        Ok(prompts)
+    }
+
+    pub fn choose(&self, prompt: Option<&Prompt>) -> Result<&str, String> {
+        match prompt {
+            None => Ok(&self.default),
+            Some(Prompt::Name(name)) => {
+                self.named(name).map_err(|problem| format!("`prompt_name`: {problem}"))
+            }
+            Some(Prompt::InputType(kind)) => {
+                self.for_type(kind).map_err(|problem| format!("`input_type`: {problem}"))
+            }
+        }
+    }
+
+    fn for_type(&self, kind: &str) -> Result<&str, String> {
+        let name = match kind {
+            _ if self.by_name.contains_key(kind) => kind,
+            "search_query" => "query",
+            "search_document" | "passage" => "document",
+            _ => kind,
+        };
+        // A model whose only prompt is for queries takes documents as they are.
+        if name == "document" && self.by_name.keys().eq(["query"]) { Ok("") } else { self.named(name) }
+    }
+
+    fn named(&self, name: &str) -> Result<&str, String> {
+        self.by_name.get(name).map(String::as_str).ok_or_else(|| match self.by_name.len() {
+            0 => "the model's files define no prompts; leave this out, and put any prefix in the text".into(),
+            _ => format!(
+                "the model has no prompt `{name:.100}`; it has {:?}",
+                Vec::from_iter(self.by_name.keys())
+            ),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! A request for tensors: which outputs it wants, and in what form.
+
+use jitney_models::Inputs;
+use jitney_protocol::{InferRequest, InferResponse, Output, RequestedOutput, oip};
+use jitney_tensor::Tensor;
+
+use super::infer::{Decoded, RequestContext};
+use crate::{
+    base::{
+        failure::{Cause, Failure},
+        memory::Lease,
+        outcome::{BatchInfo, Protocol},
+    },
+    state::served::ServedModel,
+};
+
+impl ServedModel {
+    /// `decode` gives the request, the lease on its body, and anything else that `encode` needs to know.
+    pub async fn infer_tensors<Format, Encoded>(
+        &self,
+        context: RequestContext,
+        decode: impl Future<Output = Result<(InferRequest, Lease, Format), Failure>>,
+        encode: impl FnOnce(InferResponse<'_>, Lease, Format) -> Result<Encoded, jitney_protocol::Error>,
+    ) -> Result<(Encoded, BatchInfo), Failure> {
+        let decoded = async {
+            let (mut request, lease, format) = decode.await?;
+            let extra_axis = match context.protocol {
+                Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
+                _ => oip::ExtraAxis::None,
+            };
+            let InferRequest { id, inputs, outputs: requested, binary_outputs, timeout_micros, priority } =
+                request;
+            let positions = self.positions_of(&requested)?;
+            let encode = move |tensors: Vec<Tensor>, lease| {
+                let output = |at: usize, tensor, binary: Option<bool>| {
+                    let name = self.model.signature().outputs[at].name.as_str();
+                    let tensor = self.view.present(name, tensor, extra_axis);
+                    Output { name: name.into(), tensor, binary: binary.unwrap_or(binary_outputs) }
+                };
+                let outputs = if requested.is_empty() {
+                    tensors.into_iter().enumerate().map(|(at, tensor)| output(at, tensor, None)).collect()
+                } else {
+                    let chosen = |(wanted, at): (&RequestedOutput, usize)| {
+                        self.classify(&tensors[at], at, wanted)
+                            .map(|tensor| output(at, tensor, wanted.binary))
+                    };
+                    requested.iter().zip(positions).map(chosen).collect::<Result<_, _>>()?
+                };
+                let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
+                Ok(encode(InferResponse { model_name, model_version, id, outputs }, lease, format)?)
+            };
+            Ok(Decoded { inputs: Inputs::Tensors(inputs), priority, timeout_micros, lease, encode })
+        };
+        self.infer(context, decoded).await
+    }
+
+    /// Where each requested output is in the signature.
+    fn positions_of(&self, requested: &[RequestedOutput]) -> Result<Vec<usize>, Failure> {
+        let mut positions = Vec::with_capacity(requested.len());
+        for RequestedOutput { name, .. } in requested {
+            let at = self.model.signature().output_index(name)?;
+            if positions.contains(&at) {
+                return Err(Failure::new(
+                    Cause::Invalid,
+                    format!("output `{name}` is requested more than once"),
+                ));
+            }
+            positions.push(at);
+        }
+        Ok(positions)
+    }
+
+    /// The output's top classes, if the request asks for those in place of its values.
+    fn classify(&self, tensor: &Tensor, at: usize, wanted: &RequestedOutput) -> Result<Tensor, Failure> {
+        let Some(count) = wanted.classification else { return Ok(tensor.clone()) };
+        let spec = &self.model.signature().outputs[at];
+        let labels = self.model.classes().get(&spec.name).map_or(&[][..], Vec::as_slice);
+        Ok(oip::classify(tensor, count, self.view.classifies_rows(spec), labels)?)
+    }
+}
