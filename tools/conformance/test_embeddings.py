@@ -5,23 +5,23 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import openai
 import pytest
 import requests
 from langchain_openai import OpenAIEmbeddings
 
 from tools.conformance.documentation import examples, run_example
-from tools.fixtures.texts import SPARSE
 from tools.harness.paths import ROOT
 from tools.harness.reference import assert_same
 from tools.harness.server import serve
 
 MINILM, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
-MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
+EXPORTED = ["paraphrase-multilingual-MiniLM-L12-v2", "all-mpnet-base-v2", "e5-small-v2"]
 EXPORTS = ROOT / ".venvs/embeddings-models"
 ANSWERS = json.loads((EXPORTS / "answers.json").read_text())
-TEXTS, IDS, VECTORS = (ANSWERS["length 512"][key][:20] for key in ("texts", "ids", "vectors"))
-VECTOR_TOLERANCE, SCORE_TOLERANCE = 1e-4, 1e-3
+TEXTS, IDS, VECTORS = (ANSWERS[MINILM][key][:20] for key in ("texts", "ids", "vectors"))
+VECTOR_TOLERANCE, SCORE_TOLERANCE = 1e-5, 1e-4
 
 
 @pytest.fixture(scope="module")
@@ -72,27 +72,68 @@ def check_texts(server, model, answers, report):
 
 
 def test_varied_texts_with_no_settings(server, report):
-    check_texts(server, MINILM, ANSWERS["length 512"], report)
+    check_texts(server, MINILM, ANSWERS[MINILM], report)
 
 
 def test_varied_texts_at_a_set_length(report):
-    with serve(f"hf:Xenova/{MINILM}", "--max-length", "256") as server:
-        check_texts(server, MINILM, ANSWERS["length 256"], report)
+    with serve(f"hf:Xenova/{MINILM}", "--max-length", "512") as server:
+        check_texts(server, MINILM, ANSWERS["length 512"], report)
 
 
-def test_varied_texts_with_a_sentencepiece_tokenizer(report):
-    answers = ANSWERS["multilingual"]
-    # Jitney reads a bounded part of a text. At this model's 128 tokens, that is too little for these.
-    kept = [index for index, text in enumerate(answers["texts"]) if text not in SPARSE]
-    answers = {key: [values[index] for index in kept] for key, values in answers.items()}
-    with serve(EXPORTS / MULTILINGUAL / "model.onnx") as server:
-        check_texts(server, MULTILINGUAL, answers, report)
+@pytest.mark.parametrize("model", EXPORTED)
+def test_varied_texts_on_other_families(model, report):
+    with serve(EXPORTS / model) as server:
+        check_texts(server, model, ANSWERS[model], report)
 
 
-@pytest.mark.parametrize("mode", ["cls", "lasttoken", "max"])
-def test_pooling_and_length_follow_the_saved_files(mode, report):
-    with serve(EXPORTS / mode / "model.onnx") as server:
-        check_texts(server, mode, ANSWERS[mode], report)
+@pytest.mark.parametrize("model", ["cls", "lasttoken", "max", "joined", "promptless"])
+def test_pooling_prompts_and_length_follow_the_saved_files(model, report):
+    answers = ANSWERS[model]
+    with serve(EXPORTS / model) as server:
+        check_texts(server, model, answers, report)
+        for choice in ({"prompt_name": "query"}, {"input_type": "search_query"}):
+            reply = embed(server, answers["texts"][:10], model, extra_body={"normalize": False, **choice})
+            np.testing.assert_allclose(vectors(reply), answers["raw queries"], atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["decoder", "siglip"])
+def test_models_that_need_a_cache_or_padding(model):
+    with serve(EXPORTS / model) as server:
+        assert_close(vectors(embed(server, ANSWERS["family texts"], model)), ANSWERS[model])
+
+
+def test_a_masked_language_model_is_no_embedder():
+    with serve(EXPORTS / "masked", "--pooling", "mean") as server:
+        with pytest.raises(openai.BadRequestError, match="none of its outputs looks like an embedding"):
+            embed(server, "A shared taxi.", "masked")
+
+
+# It gives a text's token ids as its vector, and then -1s.
+ECHO = """<ir_version: 8, opset_import: ["": 17]>
+echo (int64[N, L] input_ids, int64[N, L] attention_mask) => (float[N, 64] sentence_embedding)
+<int64[4] pads = {0, 0, 0, 64}, int64 filler = {-1}, int64[1] start = {0}, int64[1] end = {64}, int64[1] axis = {1}> {
+    real = Cast <to = 9> (attention_mask)
+    ids = Where (real, input_ids, filler)
+    padded = Pad (ids, pads, filler)
+    first = Slice (padded, start, end, axis)
+    sentence_embedding = Cast <to = 1> (first)
+}"""
+
+
+@pytest.mark.parametrize("family", ANSWERS["token ids"])
+def test_token_ids_are_those_of_transformers(family):
+    onnx.save(onnx.parser.parse_model(ECHO), EXPORTS / family / "model.onnx")
+    with serve(EXPORTS / family, "--max-length", "64") as server:
+        for side, rows in ANSWERS["token ids"][family].items():
+            cases = [(text, ids) for text, ids in zip(ANSWERS["family texts"], rows, strict=True) if ids]
+            options = {"normalize": False, "truncation_direction": side}
+            found = vectors(embed(server, [text for text, _ in cases], family, extra_body=options))
+            differing = [
+                ascii(text[:40])
+                for (text, ids), row in zip(cases, found, strict=True)
+                if ids != [int(value) for value in row if value >= 0]
+            ]
+            assert differing == [], side
 
 
 # The SDK asks for base64 unless it is told otherwise.
@@ -130,8 +171,10 @@ def test_models_are_listed(server):
     [
         ({"texts": []}, openai.BadRequestError, "input"),
         ({"texts": ["a", "b", "c", [101]]}, openai.BadRequestError, "3"),
-        ({"texts": [[101], [102, 30522]]}, openai.BadRequestError, "30522"),
+        ({"texts": [[101, 102], [101, 30522, 102]]}, openai.BadRequestError, "30522"),
         ({"texts": ["a"] * 2049}, openai.BadRequestError, "2048"),
+        ({"texts": [[4438, 656, 358]]}, openai.BadRequestError, "check_embedding_ctx_length=False"),
+        ({"extra_body": {"task": "retrieval"}}, openai.BadRequestError, "task"),
         ({"dimensions": 0}, openai.BadRequestError, "dimensions"),
         ({"dimensions": 385}, openai.BadRequestError, "384"),
         ({"encoding_format": "hex"}, openai.BadRequestError, "base64"),
