@@ -103,15 +103,16 @@ def test_models_that_need_a_cache_or_padding(model):
 
 
 def test_a_masked_language_model_is_no_embedder():
-    with serve(EXPORTS / "masked", "--pooling", "mean") as server:
-        with pytest.raises(openai.BadRequestError, match="none of its outputs looks like an embedding"):
-            embed(server, "A shared taxi.", "masked")
+    refused = pytest.raises(openai.BadRequestError, match="none of its outputs looks like an embedding")
+    with serve(EXPORTS / "masked", "--pooling", "mean") as server, refused:
+        embed(server, "A shared taxi.", "masked")
 
 
 # It gives a text's token ids as its vector, and then -1s.
 ECHO = """<ir_version: 8, opset_import: ["": 17]>
 echo (int64[N, L] input_ids, int64[N, L] attention_mask) => (float[N, 64] sentence_embedding)
-<int64[4] pads = {0, 0, 0, 64}, int64 filler = {-1}, int64[1] start = {0}, int64[1] end = {64}, int64[1] axis = {1}> {
+<int64[4] pads = {0, 0, 0, 64}, int64 filler = {-1},
+ int64[1] start = {0}, int64[1] end = {64}, int64[1] axis = {1}> {
     real = Cast <to = 9> (attention_mask)
     ids = Where (real, input_ids, filler)
     padded = Pad (ids, pads, filler)

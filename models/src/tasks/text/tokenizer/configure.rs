@@ -10,6 +10,11 @@ use crate::tasks::text::{
 
 /// These take `tokenizer.json` as it is.
 const GENERIC: [&str; 2] = ["PreTrainedTokenizer", "TokenizersBackend"];
+/// So do the models whose type starts with one of these, whatever class their files name.
+const GENERIC_FAMILIES: &str = "arctic ernie4 glm gpt_bigcode granite internlm jamba minicpm ministral mistral mixtral \
+    modernbert nemotron nystromformer olmo2 olmo3 phi3 stablelm umt5 xlm-roberta-xl";
+/// These split by GPT-2's pattern alone.
+const BYTE_LEVEL: [&str; 3] = ["GPT2Tokenizer", "RobertaTokenizer", "BartTokenizer"];
 /// These lower the case unless they are told not to.
 const LOWERING: [&str; 4] = ["BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer", "MPNetTokenizer"];
 /// These split at white space, whatever the file says.
@@ -64,6 +69,11 @@ fn set_steps(tokenizer: &mut Tokenizer, files: &Files) -> tokenizers::Result<()>
     if SENTENCEPIECE.contains(&class) {
         normalizers.retain(|step| step["type"] == "Precompiled");
         splitters = vec![json!({ "type": "WhitespaceSplit" }), metaspace("always", true)];
+    } else if BYTE_LEVEL.contains(&class) {
+        let prefix_space = prefix_space.unwrap_or(false);
+        normalizers.clear();
+        splitters =
+            vec![json!({ "type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": true })];
     } else if class == "LlamaTokenizer" && !splitters.iter().any(|step| step["type"] == "ByteLevel") {
         (normalizers, splitters) =
             (vec![], vec![metaspace(if config["legacy"] == true { "always" } else { "first" }, false)]);
@@ -83,14 +93,17 @@ fn set_steps(tokenizer: &mut Tokenizer, files: &Files) -> tokenizers::Result<()>
     Ok(())
 }
 
-/// Where no file names the class, it follows from the model's type.
+/// The class that `transformers` would load.
 fn class_of(files: &Files) -> &str {
-    files.tokenizer_class().unwrap_or(match files.model_type() {
-        Some("bert" | "distilbert" | "electra" | "mpnet") => LOWERING[0],
-        Some("xlm-roberta" | "camembert" | "t5") => SENTENCEPIECE[0],
-        Some("roberta" | "bart" | "gpt2") => "GPT2Tokenizer",
-        _ => GENERIC[0],
-    })
+    match (files.model_type().unwrap_or_default(), files.tokenizer_class()) {
+        (kind, _) if GENERIC_FAMILIES.split(' ').any(|family| kind.starts_with(family)) => GENERIC[0],
+        ("qwen2", _) => "Qwen2Tokenizer",
+        (_, Some(class)) => class,
+        ("bert" | "distilbert" | "electra" | "mpnet", None) => LOWERING[0],
+        ("xlm-roberta" | "camembert" | "t5", None) => SENTENCEPIECE[0],
+        ("roberta" | "bart" | "gpt2", None) => BYTE_LEVEL[0],
+        (_, None) => GENERIC[0],
+    }
 }
 
 fn steps_of(mut step: Value, list: &str) -> Vec<Value> {
