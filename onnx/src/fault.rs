@@ -76,7 +76,8 @@ pub(crate) fn without_source_paths(message: &str) -> String {
         rest = &rest[rest.iter().position(|word| word.ends_with(']')).map_or(0, |at| at + 1)..];
     }
     let label = words[path].split('/').next().filter(|label| !label.is_empty());
-    [&words[..path], label.as_slice(), rest].concat().join(" ")
+    // An error from within a subgraph quotes several.
+    without_source_paths(&[&words[..path], label.as_slice(), rest].concat().join(" "))
 }
 
 #[cfg(test)]
@@ -108,6 +109,7 @@ mod tests {
             ),
             ("/src/a.cc:3 Status ort::F<T>::Run(Ctx*) const [with T = float] bad (very)", "bad (very)"),
             ("Load failed:/src/a.h:46 void ort::Check(int, bool) Opset 99", "Load failed: Opset 99"),
+            ("/src/a.cc:3 void If() failed: /src/b.cc:4 void Add() bad", "failed: bad"),
             ("Name:'/embeddings/Gather' idx=5", "Name:'/embeddings/Gather' idx=5"),
         ];
         for (message, expected) in cases {
