@@ -4,7 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use http::{HeaderName, HeaderValue};
 
-use crate::{client::Endpoint, protocol::Protocol, results::Arrivals, value, workload::Sizes};
+use crate::{
+    base::{sizes::Sizes, value},
+    client::{Endpoint, Protocol},
+    results::Arrivals,
+};
 
 const LOAD: &str = "Load";
 const INPUTS: &str = "Inputs";

@@ -2,21 +2,16 @@
 //!
 //! This crate is internal to Jitney. It speaks the public protocols and knows nothing of the server's inside.
 //!
-//! `workload` prepares the requests, `load` decides when each is sent and records what came of it, `client`
+//! `workload` prepares the requests, `load` decides when each is sent and records its outcome, `client`
 //! carries it, and `report` shows the `results`.
 
 mod args;
+mod base;
 mod client;
-mod error;
-mod failure;
-mod files;
 mod load;
 mod measure;
-mod protocol;
 mod report;
 mod results;
-mod text;
-mod value;
 mod workload;
 
 use std::{
@@ -25,7 +20,8 @@ use std::{
 };
 
 pub use args::Args;
-pub use error::Error;
+pub use base::error::Error;
+use base::files;
 use results::Results;
 
 /// The test ran, and the server did not pass it. 1 is left for errors, and 2 for a wrong command line.
@@ -35,7 +31,7 @@ const INTERRUPTED: u8 = 130;
 
 /// Runs the load test, prints its report and writes the files that were asked for.
 pub fn run(args: Args) -> Result<ExitCode, Error> {
-    // Whatever is wrong with a file should be said before the test, not after it.
+    // Problems with files are reported before the test, not after it.
     let mut all = args.compare.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>, _>>()?;
     args.json.iter().chain(&args.html).try_for_each(|path| files::check_writable(path))?;
     files::check_not_among(&args.json, &args.inputs)?;
@@ -45,18 +41,18 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
     let mut text: String = all.iter().map(report::terminal).collect();
     if let Some(endpoint) = &args.url {
         let Some(results) = measure::measure(&args, endpoint)? else { return Ok(INTERRUPTED.into()) };
-        let objections = report::objections(&results, args.max_p99, args.max_error_rate);
+        let violations = report::violations(&results, args.max_p99, args.max_error_rate);
         text += &report::terminal(&results);
-        text.extend(objections.iter().map(|objection| format!("Not passed: {objection}\n")));
+        text.extend(violations.iter().map(|violation| format!("Not passed: {violation}\n")));
         if results.interrupted {
             code = INTERRUPTED.into();
-        } else if !objections.is_empty() {
+        } else if !violations.is_empty() {
             code = NOT_PASSED.into();
         }
         all.push(results);
     }
 
-    // A closed pipe must not cost the user the files.
+    // The files are written even if standard output is a closed pipe.
     let _ = io::stdout().write_all(text.as_bytes());
     if let (Some(path), Some(results)) = (&args.json, all.last()) {
         files::write(path, &results.to_json())?;

@@ -11,23 +11,22 @@ use tokio::runtime;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Args, Error,
-    client::{Client, Endpoint},
-    load::{Driver, Level, sweep::Sweep},
-    protocol::Protocol,
+    args::Args,
+    base::{error::Error, text},
+    client::{Client, Endpoint, Protocol},
+    load::{Driver, Level, Sweep},
     results::{self, Capacity, Load, Results, Run},
-    text,
-    workload::{self, DEFAULT_TOKENS, Recipe, Workload, texts::DEFAULT_WORDS},
+    workload::{self, DEFAULT_TOKENS, DEFAULT_WORDS, InputOptions, Workload},
 };
 
 const DEFAULT_CONCURRENCY: usize = 32;
 const DEFAULT_SWEEP_ERROR_RATE: f64 = 0.001;
-/// Descriptors for everything but connections.
+/// File descriptors that are kept for everything but connections.
 const SPARE_FILES: usize = 64;
 
 /// `None` if Ctrl-C came before any load was sent.
 pub fn measure(args: &Args, endpoint: &Endpoint) -> Result<Option<Results>, Error> {
-    // One thread hands nothing over to another, which is the cheapest per request.
+    // A runtime with one thread never hands a request to another, so it costs the least per request.
     let mut builder = match args.threads {
         1 => runtime::Builder::new_current_thread(),
         _ => runtime::Builder::new_multi_thread(),
@@ -66,7 +65,7 @@ async fn measure_until(
     driver.progress.finish_and_clear();
 
     let models: Vec<_> = driver.workload.models.iter().map(|model| model.name.as_str()).collect();
-    let blind = |model| {
+    let cannot_verify = |model| {
         format!("every request to `{model}` has the same answer, so --verify cannot notice swapped rows")
     };
     Ok(Some(Results {
@@ -86,7 +85,7 @@ async fn measure_until(
         timeout_seconds: timeout.as_secs_f64(),
         verified: args.verify,
         interrupted: driver.stop.is_cancelled(),
-        warnings: driver.workload.models_with_one_answer().map(blind).collect(),
+        warnings: driver.workload.models_with_one_answer().map(cannot_verify).collect(),
         capacity,
         runs,
     }))
@@ -140,7 +139,7 @@ fn describe_inputs(args: &Args, workload: &Workload) -> String {
     let mut parts = vec![format!("{count} made-up {requests}")];
     parts.extend(args.rows.iter().map(|rows| format!("rows {rows}")));
     parts.extend(args.length.iter().map(|length| format!("length {length}")));
-    if workload.models.iter().any(|model| Recipe::new(args).uses_default_tokens(&model.signature)) {
+    if workload.models.iter().any(|model| InputOptions::new(args).uses_default_tokens(&model.signature)) {
         parts.push(format!("{DEFAULT_TOKENS} tokens (set with --length)"));
     }
     if args.protocol == Protocol::Embeddings && args.length.is_none() {

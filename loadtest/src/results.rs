@@ -9,7 +9,10 @@ use std::{fmt, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, files, protocol::Protocol, text};
+use crate::{
+    base::{error::Error, files, text},
+    client::{Outcome, Protocol},
+};
 
 pub const FORMAT: &str = "jitney-loadtest";
 pub const VERSION: u32 = 1;
@@ -97,15 +100,6 @@ pub struct Counts {
     pub wrong: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Refused,
-    TimedOut,
-    Failed,
-    Wrong,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Percentiles {
     pub min: f64,
@@ -117,7 +111,7 @@ pub struct Percentiles {
     pub max: f64,
 }
 
-/// The batches that replies rode in. A batch counts once for each of its replies.
+/// The sizes of the batches that replies came from. A batch counts once for each of its replies.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BatchSizes {
     pub mean: f64,
@@ -145,7 +139,7 @@ pub struct ModelShare {
     pub latency_seconds: Option<Percentiles>,
 }
 
-/// The requests that were due in one stretch of a run.
+/// The requests that were due in one interval of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Slice {
     pub start_seconds: f64,
@@ -153,7 +147,7 @@ pub struct Slice {
     pub latency_seconds: Option<Percentiles>,
 }
 
-/// How the generator itself fared.
+/// How busy and how late the load generator itself was.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Generator {
     pub cpu_seconds_per_request: f64,
@@ -176,10 +170,10 @@ impl Results {
             format: String,
             version: u32,
         }
-        const FOREIGN: &str = "it is not a file that `jitney loadtest --json` wrote";
+        const NOT_RESULTS: &str = "it is not a file that `jitney loadtest --json` wrote";
         let (json, ..) = encoding_rs::UTF_8.decode(bytes);
-        match serde_json::from_str(&json).map_err(|error| format!("{FOREIGN}: {error}"))? {
-            Header { format, .. } if format != FORMAT => Err(FOREIGN.into()),
+        match serde_json::from_str(&json).map_err(|error| format!("{NOT_RESULTS}: {error}"))? {
+            Header { format, .. } if format != FORMAT => Err(NOT_RESULTS.into()),
             Header { version, .. } if version > VERSION => Err(format!(
                 "it has version {version}, and this release reads up to {VERSION}; upgrade Jitney"
             )),
@@ -236,23 +230,11 @@ impl fmt::Display for Load {
     }
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Refused => "refused",
-            Self::TimedOut => "timed out",
-            Self::Failed => "failed",
-            Self::Wrong => "wrong",
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report;
 
-    /// Written by the first release, and shortened. They must open for good, so never write them anew.
+    /// Written by the first release, and shortened. They must always open, so never regenerate them.
     const CLOSED_LOOP: &str = include_str!("../tests/fixtures/v1-closed-loop.json");
     const SWEEP: &str = include_str!("../tests/fixtures/v1-sweep.json");
 
@@ -269,24 +251,5 @@ mod tests {
         let with = |fields| Results::from_json(SWEEP.replace(r#""version": 1"#, fields).as_bytes());
         assert!(with(r#""version": 1, "novelty": []"#).is_ok());
         assert!(with(r#""version": 2"#).unwrap_err().contains("upgrade Jitney"));
-    }
-
-    #[test]
-    fn any_numbers_can_be_shown() {
-        fn replace(json: &mut serde_json::Value, number: f64) {
-            match json {
-                serde_json::Value::Array(items) => items.iter_mut().for_each(|item| replace(item, number)),
-                serde_json::Value::Object(map) => map.values_mut().for_each(|item| replace(item, number)),
-                _ if json.is_f64() => *json = number.into(),
-                _ => {}
-            }
-        }
-        for number in [0.0, -1.0, 1e-300, f64::MAX] {
-            let mut json = serde_json::from_str(SWEEP).unwrap();
-            replace(&mut json, number);
-            let results: Results = serde_json::from_value(json).unwrap();
-            assert!(report::terminal(&results).contains("Capacity"));
-            assert!(report::html(&[results]).contains("<svg"), "{number}");
-        }
     }
 }

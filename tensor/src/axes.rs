@@ -2,7 +2,7 @@
 
 use crate::{Strings, Tensor, TensorError, element_count};
 
-// For Jitney's own crates, and so no part of the batcher's API.
+// These are for Jitney's own crates, and are no part of the batcher's API.
 #[doc(hidden)]
 impl Tensor {
     /// Moves `axis` to the front, and keeps the others in order.

@@ -12,8 +12,11 @@ use percent_encoding::percent_decode;
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Endpoint, Reply, check_reply_size};
-use crate::failure::{Cause, Failure, GrpcCode};
+use super::{
+    endpoint::Endpoint,
+    failure::{Cause, Failure, GrpcCode},
+    transport::{Reply, check_reply_size},
+};
 
 /// Wide enough that flow control does not pace an ordinary reply.
 const WINDOW: u32 = 16 << 20;

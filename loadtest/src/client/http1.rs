@@ -14,8 +14,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Endpoint, Reply, check_reply_size};
-use crate::failure::{Cause, Failure};
+use super::{
+    endpoint::Endpoint,
+    failure::{Cause, Failure},
+    transport::{Reply, check_reply_size},
+};
 
 const MAX_HEADERS: usize = 100;
 /// Bounds a head, a chunk's size line and the trailers.

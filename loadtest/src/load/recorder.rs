@@ -1,4 +1,4 @@
-//! Turns what came of each request into a level's results. It has no clock: times are since the level began.
+//! Turns each request's outcome into a level's results. It has no clock: times are since the level began.
 //!
 //! # Invariants
 //! - A request is counted if it was due within the measured window, however late it ends.
@@ -10,14 +10,13 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use hdrhistogram::Histogram;
 
 use super::{
-    Level,
-    tally::{Tally, Timeline, Times},
+    schedule::Level,
+    tally::{Durations, Tally, Timeline},
 };
 use crate::{
-    client::Reply,
-    failure::{Cause, Failure},
-    results::{BatchCount, BatchSizes, ErrorCount, Generator, Load, ModelShare, Outcome, Run},
-    text,
+    base::text,
+    client::{Cause, Failure, Outcome, Reply},
+    results::{BatchCount, BatchSizes, ErrorCount, Generator, Load, ModelShare, Run},
 };
 
 const DIGITS: u8 = 3;
@@ -28,12 +27,12 @@ pub struct Sample {
     pub model: usize,
     pub rows: usize,
     pub due: Duration,
-    pub departure: Departure,
+    pub delay: SendDelay,
     pub ended: Duration,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Departure {
+pub enum SendDelay {
     /// A closed loop has no schedule to be late for.
     Unscheduled,
     Late(Duration),
@@ -52,9 +51,9 @@ pub struct Recorder {
     good_in_window: u64,
     rows_in_window: u64,
     batch_sizes: Histogram<u64>,
-    queue: Times,
-    compute: Times,
-    send_lag: Times,
+    queue: Durations,
+    compute: Durations,
+    send_lag: Durations,
     waited_for_connection: u64,
 }
 
@@ -71,9 +70,9 @@ impl Recorder {
             good_in_window: 0,
             rows_in_window: 0,
             batch_sizes: Histogram::new(DIGITS).expect("a histogram keeps up to five digits"),
-            queue: Times::new(DIGITS),
-            compute: Times::new(DIGITS),
-            send_lag: Times::new(DIGITS),
+            queue: Durations::new(DIGITS),
+            compute: Durations::new(DIGITS),
+            send_lag: Durations::new(DIGITS),
             waited_for_connection: 0,
         }
     }
@@ -90,7 +89,7 @@ impl Recorder {
             self.good_in_window += 1;
             self.rows_in_window += sample.rows as u64;
         }
-        // Warming up excuses a slow answer, but not a wrong one.
+        // Requests from the warm-up are left out, unless their answer was wrong.
         if sample.due < self.window.start && outcome != Some(Outcome::Wrong) {
             return;
         }
@@ -99,10 +98,10 @@ impl Recorder {
         self.total.add(outcome, latency);
         self.models[sample.model].1.add(outcome, latency);
         self.timeline.at(sample.due.saturating_sub(self.window.start)).add(outcome, latency);
-        match sample.departure {
-            Departure::Unscheduled => {}
-            Departure::Late(lag) => self.send_lag.add(lag),
-            Departure::WaitedForConnection => self.waited_for_connection += 1,
+        match sample.delay {
+            SendDelay::Unscheduled => {}
+            SendDelay::Late(lag) => self.send_lag.add(lag),
+            SendDelay::WaitedForConnection => self.waited_for_connection += 1,
         }
         match result {
             Ok(reply) => self.record_headers(reply),

@@ -4,9 +4,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::results::Arrivals;
+use crate::results::{Arrivals, Load};
 
 const BURST: u64 = 16;
+
+/// One load, and how long it is sent.
+#[derive(Debug, Clone, Copy)]
+pub struct Level {
+    pub load: Load,
+    pub warmup: Duration,
+    pub duration: Duration,
+}
 
 /// The send times within `span`, in order, computed as they are needed.
 ///

@@ -2,18 +2,18 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use super::{Driver, Level};
+use super::{driver::Driver, schedule::Level};
 use crate::{
+    base::value::MAX_RATE,
     client::Transport,
     results::{Arrivals, Capacity, Load, Run},
-    value::MAX_RATE,
 };
 
 /// A short closed loop gives the first guess, since it cannot overload the server.
-const PROBE: Load = Load::Closed { concurrency: 64 };
-const MAX_PROBE_DURATION: Duration = Duration::from_secs(3);
-/// Shares of the first guess. All are run, so that one hiccup at a low rate does not end the search.
-const LADDER: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
+const GUESS_LOAD: Load = Load::Closed { concurrency: 64 };
+const MAX_GUESS_DURATION: Duration = Duration::from_secs(3);
+/// The first rates, as shares of the first guess. All are run, so that one hiccup at a low rate does not end the search.
+const FIRST_RATES: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
 const GROWTH: f64 = 1.5;
 /// The search ends when a rate that fails is within this factor of one that passes.
 const RESOLUTION: f64 = 1.04;
@@ -40,12 +40,13 @@ impl Sweep {
     /// Returns the runs in order of rate.
     pub async fn run<T: Transport>(self, driver: &Arc<Driver<T>>) -> io::Result<(Vec<Run>, Capacity)> {
         let Self { arrivals, warmup, duration, .. } = self;
-        let probe =
-            driver.run(Level { load: PROBE, warmup, duration: duration.min(MAX_PROBE_DURATION) }).await?;
-        let mut search = Search { guess: probe.goodput_per_second.max(1.0), tried: Vec::new() };
-        // Such a probe is the result: no rate would tell more.
-        if driver.stop.is_cancelled() || probe.requests.wrong > 0 || probe.error_rate == 1.0 {
-            return Ok((vec![probe], self.capacity(&search)));
+        let first_run = driver
+            .run(Level { load: GUESS_LOAD, warmup, duration: duration.min(MAX_GUESS_DURATION) })
+            .await?;
+        let mut search = Search { guess: first_run.goodput_per_second.max(1.0), tried: Vec::new() };
+        // If the first run was stopped, got a wrong answer or failed outright, further rates would tell nothing.
+        if driver.stop.is_cancelled() || first_run.requests.wrong > 0 || first_run.error_rate == 1.0 {
+            return Ok((vec![first_run], self.capacity(&search)));
         }
 
         let mut runs = Vec::new();
@@ -65,7 +66,7 @@ impl Sweep {
 
     fn passes(self, run: &Run) -> bool {
         let Some(latency) = run.latency_seconds else { return false };
-        // Even a server that keeps up has these in flight when the window closes.
+        // Even a server that keeps up has this many requests in flight when the window closes.
         let in_flight = run.offered_per_second * latency.min + (run.requests.sent as f64).sqrt() / 2.0;
         latency.p99 <= self.latency_target.as_secs_f64()
             && run.error_rate <= self.max_error_rate
@@ -90,7 +91,7 @@ struct Search {
 impl Search {
     fn next_rate(&self) -> Option<f64> {
         let has_tried = |rate| self.tried.iter().any(|&(tried, _)| tried >= rate);
-        let rate = match (LADDER.get(self.tried.len()), self.bracket()) {
+        let rate = match (FIRST_RATES.get(self.tried.len()), self.bracket()) {
             (Some(share), _) => share * self.guess,
             (_, (None, Some(failing))) if failing / 2.0 >= LOWEST_SHARE * self.guess => failing / 2.0,
             (_, (Some(passing), None)) => passing * GROWTH,

@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use crate::results::{Counts, Outcome, Percentiles, Slice};
+use crate::{
+    client::Outcome,
+    results::{Counts, Percentiles, Slice},
+};
 
 const MAX_SLICES: usize = 128;
 const FIRST_SLICE_WIDTH: Duration = Duration::from_micros(12_500);
 
 /// Durations, to the microsecond and to a number of significant digits.
 #[derive(Debug, Clone)]
-pub struct Times(Histogram<u64>);
+pub struct Durations(Histogram<u64>);
 
-impl Times {
+impl Durations {
     pub fn new(digits: u8) -> Self {
         Self(Histogram::new(digits).expect("a histogram keeps up to five digits"))
     }
@@ -42,12 +45,12 @@ impl Times {
 #[derive(Debug, Clone)]
 pub struct Tally {
     pub counts: Counts,
-    pub latency: Times,
+    pub latency: Durations,
 }
 
 impl Tally {
     pub fn new(digits: u8) -> Self {
-        Self { counts: Counts::default(), latency: Times::new(digits) }
+        Self { counts: Counts::default(), latency: Durations::new(digits) }
     }
 
     /// A timeout counts with the time that its caller waited, or a stall would improve the percentiles.
@@ -66,7 +69,7 @@ impl Tally {
     }
 }
 
-/// A tally for each stretch of a run. When there are too many, neighbours merge and stretches double.
+/// A tally for each interval of a run. When there are too many, neighbours merge and intervals double.
 #[derive(Debug)]
 pub struct Timeline {
     width: Duration,

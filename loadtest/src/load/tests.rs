@@ -1,13 +1,19 @@
 //! The driver against simulated servers on a virtual clock, where the true answers are known.
 
+use std::{sync::Arc, time::Duration};
+
 use bytes::Bytes;
 use http::StatusCode;
+use indicatif::ProgressBar;
+use parking_lot::Mutex;
+use tokio::time::{self, Instant};
+use tokio_util::sync::CancellationToken;
 
-use super::{sweep::Sweep, *};
+use super::{Driver, Level, Sweep, driver::GRACE};
 use crate::{
-    client::Message,
-    protocol::Protocol,
-    workload::{Model, Request},
+    client::{Cause, Failure, Message, Protocol, Reply, Transport},
+    results::{Arrivals, Load, Run},
+    workload::{Model, Request, Workload},
 };
 
 const fn ms(millis: u64) -> Duration {

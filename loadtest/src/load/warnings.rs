@@ -1,8 +1,8 @@
 //! Reasons to doubt a level's numbers.
 
 use crate::{
+    base::text,
     results::{Load, Run},
-    text,
 };
 
 /// A busy machine's scheduler delays a thread by about this much.

@@ -11,13 +11,13 @@ use plotters::{
     prelude::*,
 };
 
-use crate::text;
+use crate::base::text;
 
 pub type Point = (f64, f64);
 type Drawn = Result<(), Box<dyn Error>>;
 
 const SIZE: (u32, u32) = (560, 320);
-/// More would crowd a line.
+/// A line with more dots than this would be hard to read.
 const MAX_DOTS: usize = 24;
 const INK: RGBColor = RGBColor(0x52, 0x5b, 0x66);
 const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);

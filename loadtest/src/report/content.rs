@@ -1,8 +1,8 @@
 //! The sentences and tables of a report, which the terminal and the page both show. All text is printable.
 
 use crate::{
+    base::text::{self, printable},
     results::{Capacity, Percentiles, Results, Run},
-    text::{self, printable},
 };
 
 const ABSENT: &str = "-";

@@ -8,11 +8,11 @@ use super::{
     content::{self, Table},
 };
 use crate::{
+    base::text::{self, printable},
     results::{Load, Percentiles, Results, Run, Slice},
-    text::{self, printable},
 };
 
-/// Text is escaped. This would keep it harmless even if it were not.
+/// Text is escaped, and this policy would keep it harmless even if it were not.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub fn html(all: &[Results]) -> String {

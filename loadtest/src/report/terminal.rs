@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, presets};
 
 use super::content::{self, Table};
-use crate::{results::Results, text::printable};
+use crate::{base::text::printable, results::Results};
 
 pub fn terminal(results: &Results) -> String {
     let mut paragraphs = vec![format!("{}\n{}", printable(&results.label), content::method(results))];

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use jitney_tensor::{DataType, Tensor, bf16, f16};
 
-use crate::protocol::Outputs;
+use crate::client::Outputs;
 
-/// Another batch size means another order of additions. These leave room for that, and for a GPU's TF32.
+/// A different batch size changes the order of additions. These tolerances allow for that, and for a GPU's TF32.
 const TOLERANCE: f64 = 1e-3;
 const TOLERANCE_16_BIT: f64 = 2e-2;
 
 pub struct Answer {
-    /// A reply with these very bytes need not be decoded.
+    /// A reply with exactly these bytes need not be decoded.
     pub body: Bytes,
     pub outputs: Outputs,
     /// How far each output's floats may be off.

@@ -5,8 +5,8 @@ use std::path::Path;
 use jitney_protocol::{InferRequest, recorded};
 use jitney_tensor::{Signature, TensorSpec};
 
-use super::check;
-use crate::{Error, files};
+use super::input::check;
+use crate::base::{error::Error, files};
 
 const MAX_FILE_BYTES: usize = 256 << 20;
 
@@ -36,7 +36,7 @@ impl RequestFile {
         Ok(file)
     }
 
-    /// Each request, after where it is from.
+    /// Each request, paired with its file and line.
     pub fn requests(
         &self,
         signature: &Signature,
@@ -44,16 +44,16 @@ impl RequestFile {
         self.lines().map(move |(origin, line)| (origin, parse(line, signature).map_err(without_line_number)))
     }
 
-    /// Those that are not blank, each after where it is from.
+    /// The lines that are not blank, each paired with its file and number.
     pub fn lines(&self) -> impl Iterator<Item = (String, &str)> {
-        // Files that were joined with `cat` have their marks in the middle.
+        // Files that were joined with `cat` have byte-order marks in the middle.
         let lines = self.text.lines().map(|line| line.trim_start_matches('\u{feff}'));
         let filled = (1..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
         filled.map(|(number, line)| (format!("{}, line {number}", self.name), line))
     }
 }
 
-/// The decoders see one line at a time, and call each the first.
+/// The decoders see one line at a time, so their errors always say line 1.
 fn without_line_number(problem: String) -> String {
     problem.replace(" at line 1, column ", " at column ")
 }

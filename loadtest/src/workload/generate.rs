@@ -4,27 +4,27 @@ use fastrand::Rng;
 use jitney_protocol::InferRequest;
 use jitney_tensor::{DataType, Dim, Shape, Signature, TensorSpec, sample};
 
-use super::{Sizes, check, has_batch_axis};
-use crate::Args;
+use super::input::{check, has_batch_axis};
+use crate::{args::Args, base::sizes::Sizes};
 
-/// A sentence or two. No size is as usual for an image or a sound, so theirs have no default.
+/// About a sentence or two. Images and sounds have no usual size, so they get no default.
 pub const DEFAULT_TOKENS: usize = 32;
 
-/// What the metadata leaves open.
+/// The choices that the metadata leaves open: the free sizes and the seed.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Recipe<'a> {
+pub struct InputOptions<'a> {
     pub rows: Option<&'a Sizes>,
     pub length: Option<&'a Sizes>,
     pub shapes: &'a [(String, Vec<usize>)],
     pub seed: u64,
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> InputOptions<'a> {
     pub fn new(args: &'a Args) -> Self {
         Self { rows: args.rows.as_ref(), length: args.length.as_ref(), shapes: &args.shapes, seed: args.seed }
     }
 
-    /// An endless supply of requests, or of what keeps them from being made.
+    /// Generates requests without end. An error says why none can be made.
     pub fn requests(self, signature: &Signature) -> impl Iterator<Item = Result<InferRequest, String>> {
         let mut rng = Rng::with_seed(self.seed);
         std::iter::repeat_with(move || self.request(signature, &mut rng))
@@ -100,33 +100,34 @@ mod tests {
     fn requests_differ_but_can_share_a_batch() {
         let signature = model(&[("input_ids", &[-1, -1]), ("attention_mask", &[-1, -1]), ("eos_token", &[])]);
         let (rows, length) = ("1..4".parse().unwrap(), "8..64".parse().unwrap());
-        let recipe = Recipe { rows: Some(&rows), length: Some(&length), ..Recipe::default() };
-        let make =
-            |recipe: Recipe| recipe.requests(&signature).take(20).map(Result::unwrap).collect::<Vec<_>>();
-        let requests = make(recipe);
+        let options = InputOptions { rows: Some(&rows), length: Some(&length), ..InputOptions::default() };
+        let make = |options: InputOptions| {
+            options.requests(&signature).take(20).map(Result::unwrap).collect::<Vec<_>>()
+        };
+        let requests = make(options);
         for pair in requests.windows(2) {
             let (this, next) = (&pair[0].inputs, &pair[1].inputs);
             assert_eq!(this[0].1.shape(), this[1].1.shape());
             assert_ne!(this[0], next[0]);
             assert_eq!(this[2], next[2]);
         }
-        assert_eq!(make(recipe), requests);
-        assert_ne!(make(Recipe { seed: 1, ..recipe }), requests);
+        assert_eq!(make(options), requests);
+        assert_ne!(make(InputOptions { seed: 1, ..options }), requests);
     }
 
     #[test]
     fn what_the_metadata_leaves_open_is_asked_for() {
         let (four, shapes) = ("4".parse().unwrap(), [("x".to_owned(), vec![1, 9000, 9000])]);
-        let plain = Recipe::default();
+        let plain = InputOptions::default();
         let cases: [(&[i64], _, _); 5] = [
             (&[-1, 2, -1], plain, "`x` (INT64 [-1, 2, -1]) has a dimension that needs a value"),
             (&[-1, 3, -1, -1], plain, "--shape x="),
-            (&[1, 3], Recipe { rows: Some(&four), ..plain }, "--rows needs"),
-            (&[-1, -1, -1], Recipe { shapes: &shapes, ..plain }, "would have over"),
-            (&[-1, 3], Recipe { shapes: &[("x".into(), vec![1, 2])], ..plain }, "correct --shape"),
+            (&[1, 3], InputOptions { rows: Some(&four), ..plain }, "--rows needs"),
+            (&[-1, -1, -1], InputOptions { shapes: &shapes, ..plain }, "would have over"),
+            (&[-1, 3], InputOptions { shapes: &[("x".into(), vec![1, 2])], ..plain }, "correct --shape"),
         ];
-        for (shape, recipe, expected) in cases {
-            let problem = recipe.requests(&model(&[("x", shape)])).next().unwrap().unwrap_err();
+        for (shape, options, expected) in cases {
+            let problem = options.requests(&model(&[("x", shape)])).next().unwrap().unwrap_err();
             assert!(problem.contains(expected), "{problem}");
         }
     }

@@ -6,11 +6,22 @@ use indicatif::ProgressBar;
 use jitney_protocol::InferRequest;
 use jitney_tensor::Signature;
 
-use super::{Answer, Model, Request, Workload, file::RequestFile, generate::Recipe, has_batch_axis, texts};
-use crate::{Args, Error, client::Client, protocol::Protocol, text};
+use super::{
+    answer::Answer,
+    file::RequestFile,
+    generate::InputOptions,
+    input::has_batch_axis,
+    requests::{Model, Request, Workload},
+    texts,
+};
+use crate::{
+    args::Args,
+    base::{error::Error, text},
+    client::{Client, Protocol},
+};
 
-/// No more requests are made up for a model once they take this much.
-const MADE_UP_BYTES: usize = 64 << 20;
+/// No more requests are generated for a model once they take this many bytes.
+const MAX_GENERATED_BYTES: usize = 64 << 20;
 /// Bounds one model's requests together with their answers.
 const MAX_BYTES: usize = 1 << 30;
 
@@ -103,10 +114,11 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     async fn build(mut self, file: Option<&Path>) -> Result<Vec<Request>, Error> {
-        let (recipe, takes_text) = (Recipe::new(self.args), self.args.protocol == Protocol::Embeddings);
+        let (options, takes_text) =
+            (InputOptions::new(self.args), self.args.protocol == Protocol::Embeddings);
         if let Some(file) = file.map(RequestFile::read).transpose()? {
             let requests: Box<dyn Iterator<Item = _>> = match takes_text {
-                true => Box::new(texts::from_file(&file, recipe).map(|(origin, it)| (origin, Ok(it)))),
+                true => Box::new(texts::from_file(&file, options).map(|(origin, it)| (origin, Ok(it)))),
                 false => Box::new(file.requests(self.signature)),
             };
             for (origin, request) in requests {
@@ -116,9 +128,9 @@ impl Builder<'_> {
             return Ok(self.requests);
         }
         let requests: Box<dyn Iterator<Item = _>> = if takes_text {
-            Box::new(texts::made_up(recipe))
+            Box::new(texts::generated(options))
         } else {
-            Box::new(recipe.requests(self.signature))
+            Box::new(options.requests(self.signature))
         };
         let mut made_up_bytes = 0;
         for (number, request) in (1..=self.args.distinct).zip(requests) {
@@ -126,7 +138,7 @@ impl Builder<'_> {
                 request.map_err(|problem| Error::request(format!("model `{}`", self.name), problem))?;
             made_up_bytes +=
                 self.add(format!("made-up request {number} for `{}`", self.name), request).await?;
-            if made_up_bytes >= MADE_UP_BYTES {
+            if made_up_bytes >= MAX_GENERATED_BYTES {
                 break;
             }
         }

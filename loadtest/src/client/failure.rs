@@ -1,10 +1,11 @@
-//! The ways in which a request can miss a good answer.
+//! The ways in which a request can fail.
 
 use std::{borrow::Cow, fmt, io};
 
 use http::StatusCode;
+use serde::{Deserialize, Serialize};
 
-use crate::{results::Outcome, text::printable};
+use crate::base::text::printable;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
@@ -26,6 +27,16 @@ pub enum Cause {
     NeverSent,
     Interrupted,
     WrongAnswer,
+}
+
+/// The groups of causes that reports count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Refused,
+    TimedOut,
+    Failed,
+    Wrong,
 }
 
 impl Cause {
@@ -75,6 +86,17 @@ impl fmt::Display for Cause {
             Self::Interrupted => f.write_str("interrupted"),
             Self::WrongAnswer => f.write_str("wrong answer"),
         }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refused => "refused",
+            Self::TimedOut => "timed out",
+            Self::Failed => "failed",
+            Self::Wrong => "wrong",
+        })
     }
 }
 

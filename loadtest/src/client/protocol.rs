@@ -11,15 +11,17 @@ use jitney_protocol::{
     text::embeddings,
     tfs::{self, rest::Form},
 };
-use jitney_tensor::{Signature, Tensor, TensorSpec};
+use jitney_tensor::{DataType, Signature, Tensor, TensorSpec};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    client::{Client, Message, Reply},
+use super::{
     failure::{Cause, Failure},
-    workload::texts,
+    sockets::Client,
+    transport::{Message, Reply},
 };
 
+/// The name of the one input of an embeddings request.
+pub const TEXT_INPUT: &str = "input";
 const MAX_DECODED_BYTES: usize = 1 << 30;
 
 pub type Outputs = Vec<(String, Tensor)>;
@@ -98,7 +100,11 @@ impl Protocol {
                 let reply = client.call(&client.grpc("ModelMetadata", &request)).await?;
                 pb::decode(reply.body, MAX_DECODED_BYTES).and_then(|it| oip::metadata::decode_metadata(&it))
             }
-            Self::Embeddings => Ok(texts::signature()),
+            // This API has no metadata.
+            Self::Embeddings => {
+                let inputs = vec![TensorSpec::from_wire(TEXT_INPUT, DataType::String, &[-1])];
+                Ok(Signature { inputs, outputs: Vec::new() })
+            }
         };
         signature.map_err(malformed)
     }

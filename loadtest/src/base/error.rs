@@ -1,6 +1,8 @@
+//! The errors that end a load test.
+
 use std::{fmt::Display, io, path::PathBuf};
 
-use crate::text::printable;
+use super::text::printable;
 
 /// Why a load test could not start, or its results could not be saved. Each message holds its cause.
 #[derive(Debug, thiserror::Error)]

@@ -2,39 +2,35 @@
 
 use std::time::Duration;
 
-use crate::{results::Results, text};
+use crate::{base::text, results::Results};
 
 /// Why the server did not pass. A sweep overloads it on purpose, so there only capacity and wrong answers count.
-pub fn objections(results: &Results, max_p99: Option<Duration>, max_error_rate: Option<f64>) -> Vec<String> {
-    let mut objections = Vec::new();
+pub fn violations(results: &Results, max_p99: Option<Duration>, max_error_rate: Option<f64>) -> Vec<String> {
+    let mut violations = Vec::new();
     for run in &results.runs {
-        let mut object = |problem: String| objections.push(format!("at {}, {problem}", run.load));
+        let mut add = |problem: String| violations.push(format!("at {}, {problem}", run.load));
         if run.requests.wrong > 0 {
-            object(format!("{} of the answers were wrong", text::count(run.requests.wrong)));
+            add(format!("{} of the answers were wrong", text::count(run.requests.wrong)));
         }
         if results.capacity.is_some() || (results.interrupted && run.requests.sent == 0) {
             continue;
         }
         if run.requests.sent == 0 {
-            object("every caller spent the measured time waiting on a request from the warm-up".into());
+            add("every caller spent the measured time waiting on a request from the warm-up".into());
         } else if run.requests.ok == 0 {
-            object("no request got a good answer".into());
+            add("no request got a good answer".into());
         } else if let Some(limit) = max_error_rate.filter(|&limit| run.error_rate > limit) {
             let (found, limit) = (text::percent(run.error_rate), text::percent(limit));
-            object(format!("the error rate is {found}, above --max-error-rate {limit}"));
+            add(format!("the error rate is {found}, above --max-error-rate {limit}"));
         }
         if let (Some(latency), Some(limit)) = (run.latency_seconds, max_p99.map(|limit| limit.as_secs_f64()))
             && latency.p99 > limit
         {
-            object(format!(
-                "p99 is {}, above --max-p99 {}",
-                text::time(latency.p99),
-                text::round_time(limit)
-            ));
+            add(format!("p99 is {}, above --max-p99 {}", text::time(latency.p99), text::round_time(limit)));
         }
     }
     if !results.interrupted && results.capacity.is_some_and(|capacity| capacity.rate.is_none()) {
-        objections.push("the sweep found no rate that the server sustains".into());
+        violations.push("the sweep found no rate that the server sustains".into());
     }
-    objections
+    violations
 }

@@ -1,4 +1,4 @@
-//! Numbers and other people's text, made fit to show.
+//! Formats numbers and untrusted text for display.
 
 use std::fmt::Display;
 
@@ -41,7 +41,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// Like [`number`], without zeros after the point: for values that somebody chose.
+/// Like [`number`], without zeros after the point: for values that the user chose.
 pub fn round_number(value: f64) -> String {
     let text = number(value);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
@@ -59,7 +59,7 @@ fn time_with(number: fn(f64) -> String, seconds: f64) -> String {
     if seconds < 0.9995 { format!("{} ms", number(seconds * 1e3)) } else { format!("{} s", number(seconds)) }
 }
 
-/// Only a share of exactly nothing is shown as 0%.
+/// Only a share of exactly zero is shown as 0%.
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 1e-5 { "<0.001%".into() } else { format!("{}%", round_number(share * 100.0)) }
 }
