@@ -132,7 +132,7 @@ mod tests {
             (OIP.replace("[1,2]}", "[1]}").into(), "needs 2 elements"),
             (br#"{"instances": [[1, 2, 3]]}"#.into(), "must have shape [-1, 2]"),
             (br#"{"x": [[1, 2]]}"#.into(), "expected a whole request"),
-            (br#"{"instances": [[1, null]]}"#.into(), "found `null` at column 20"),
+            (br#"{"instances": [[1, "a"]]}"#.into(), "at column 20"),
             (b"{".into(), "on one line"),
             (b"{\"id\": \"caf\xe9\"}".into(), "not UTF-8"),
         ];
