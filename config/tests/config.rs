@@ -26,7 +26,7 @@ fn load(line: &str, toml: &str) -> Result<Config, String> {
 
     let mut config =
         Setup::read(&Command::try_parse_from(words).map_err(|error| error.to_string())?.args, variable, || 2)
-            .and_then(|setup| setup.survey())
+            .and_then(|setup| setup.resolve())
             .map_err(|error| error.to_string().replace(path.to_str().unwrap(), "FILE"))?;
     for queue in config.pools.iter_mut().flat_map(|pool| &mut pool.queues) {
         if let Source::File(path) = &mut queue.source
@@ -268,4 +268,89 @@ fn instance_groups_choose_devices_as_in_triton() {
         let found = (Device::list(&pool.devices), pool.num_batch_threads);
         assert_eq!(found, (devices.into(), Some(workers)), "{line} {groups}");
     }
+}
+
+#[test]
+fn a_file_with_every_key_of_the_first_release_keeps_its_meaning() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let files = [("v1.toml", include_str!("v1.toml")), ("api.keys", "caller"), ("admin.keys", "admin")];
+    files.iter().for_each(|(name, text)| fs::write(path(name), text).unwrap());
+    (1..=3).for_each(|version| fs::create_dir_all(path(&format!("versions/{version}"))).unwrap());
+    let command = Command::parse_from(["serve", "--config", path("v1.toml").to_str().unwrap()]);
+    let config = Setup::read(&command.args, |_| None, || 2).unwrap().resolve().unwrap();
+
+    let Config { server, pools, labels, broken, warnings } = &config;
+    assert!(broken.is_empty() && warnings.is_empty(), "{broken:?} {warnings:?}");
+    let (limits, access, pool, model) = (&server.limits, &server.access, &pools[0], &pools[0].queues[0]);
+    let (queue, text, versions) = (&model.settings, &model.text, &pools[1].queues);
+    // Each row is some values, and how they print.
+    let cases: [(&dyn std::fmt::Debug, &str); 15] = [
+        (
+            &(&server.host, server.port, server.grpc_port, server.metrics_port),
+            r#"("0.0.0.0", 9000, Some(9001), Some(9002))"#,
+        ),
+        (
+            &[server.offline, server.logs_json, server.strict_readiness, server.model_control],
+            "[true, true, false, true]",
+        ),
+        (
+            &(server.stall_timeout, server.shutdown_delay, server.shutdown_grace, server.poll_interval),
+            "(120s, 5s, 6s, Some(250ms))",
+        ),
+        (
+            &(limits.max_request_size, limits.max_texts, limits.memory_budget, limits.max_connections),
+            "(16777216, 100, Some(2147483648), 500)",
+        ),
+        (&(limits.max_connection_age, limits.header_timeout, limits.body_timeout), "(Some(600s), 3s, 4s)"),
+        (&[&access.api_keys[0].0, &access.admin_keys[0].0], r#"["caller", "admin"]"#),
+        (
+            &(&pool.shared_name, &pool.devices, pool.num_batch_threads, pool.intra_op_threads),
+            r#"("gpus", [Cuda(0), Cuda(1)], Some(4), Some(3))"#,
+        ),
+        (
+            &(&model.batching_queue, model.source.to_string()),
+            r#"("texts", "hf:owner/repo@v1:onnx/model.onnx")"#,
+        ),
+        (
+            &[model.merge_requests, model.pad_variable_length_inputs, model.few_shapes],
+            "[Some(true), Some(true), Some(false)]",
+        ),
+        (
+            &[&model.pad_values, &model.captured_inputs].map(|it| &it.as_ref().unwrap().values),
+            r#"[{"input_ids": "1"}, {"bias": "[1,2]", "scale": "2.0"}]"#,
+        ),
+        (
+            &[queue.max_batch_size, queue.max_enqueued_batches, queue.max_batch_tokens],
+            "[Some(32), Some(7), Some(4096)]",
+        ),
+        (
+            &[queue.batch_timeout, queue.request_timeout, queue.latency_target],
+            "[Some(2ms), Some(9s), Some(50ms)]",
+        ),
+        (
+            &(queue.enable_large_batch_splitting, &queue.allowed_batch_sizes, queue.batch_padding_policy),
+            "(false, [8, 32], BatchDown)",
+        ),
+        (
+            &(text.text_api, &text.text_output, text.pooling, text.max_length, text.truncate),
+            r#"(false, Some("pooled"), Some(LastToken), Some(128), false)"#,
+        ),
+        (
+            &(
+                versions
+                    .iter()
+                    .map(|it| (it.version, it.settings.max_execution_batch_size))
+                    .collect::<Vec<_>>(),
+                &labels["versions"],
+            ),
+            r#"([(3, Some(16)), (2, Some(16))], {"canary": 3, "stable": 2})"#,
+        ),
+    ];
+    for (found, expected) in cases {
+        assert_eq!(format!("{found:?}"), expected);
+    }
+    let tls = access.tls.as_ref().unwrap();
+    let paths = [&tls.certificate, &tls.key, &model.sample_inputs.as_ref().unwrap().path];
+    assert_eq!(paths.map(Clone::clone), ["server.pem", "server.key", "samples.jsonl"].map(path));
 }

@@ -39,9 +39,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     }
     fs::write("config.pbtxt", data).unwrap();
-    commands.iter().for_each(|args| drop(Setup::read(args, |_| None, || 1).and_then(|it| it.survey())));
+    commands.iter().for_each(|args| drop(Setup::read(args, |_| None, || 1).and_then(|it| it.resolve())));
     let variable = SETTINGS[data.len() % SETTINGS.len()].variable();
     let value = Some(text.trim()).filter(|_| !variable.ends_with("_FILE"));
     let variables = |name: &str| value.filter(|_| name == variable).map(Into::into);
-    let _ = Setup::read(&commands[commands.len() - 1], variables, || 1).and_then(|it| it.survey());
+    let _ = Setup::read(&commands[commands.len() - 1], variables, || 1).and_then(|it| it.resolve());
 });

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.survey()?;
+    let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.resolve()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let mut catalog = Catalog::new(Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?);
     catalog.reconcile(&config, Trigger::StartUp, &mut Unobserved);

@@ -38,7 +38,7 @@ pub struct Reloader {
 impl Reloader {
     /// Returns once every model has been tried.
     pub fn start(args: ServeArgs, setup: Setup, app: Arc<App>) -> anyhow::Result<Self> {
-        let config = setup.survey()?;
+        let config = setup.resolve()?;
         let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
         tracing::info!("using {runtime}");
         app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
@@ -89,7 +89,7 @@ impl Reloader {
                 self.attempt(|this| this.reread(Trigger::Poll));
             } else if is_due(&mut last_poll, poll_interval) {
                 self.attempt(|this| {
-                    Ok(this.setup.survey().map(|config| this.apply(&config, Trigger::Poll))?)
+                    Ok(this.setup.resolve().map(|config| this.apply(&config, Trigger::Poll))?)
                 });
                 // After a slow load, an immediate second poll could make a half-written file seem stable.
                 last_poll = Instant::now();
@@ -113,8 +113,8 @@ impl Reloader {
 
     /// Everything that can fail comes before the first change.
     fn reread(&mut self, trigger: Trigger<'_>) -> anyhow::Result<()> {
-        let setup =
-            Setup::read(&self.args, |name| std::env::var_os(name), count_gpus)?.following(&self.setup)?;
+        let setup = Setup::read(&self.args, |name| std::env::var_os(name), count_gpus)?
+            .reconcile_with(&self.setup)?;
         let (old, new) = (&self.setup.server.access, &setup.server.access);
         let opens = |old: &[Key], new: &[Key]| new.is_empty() && !old.is_empty();
         let lacks_admin =
@@ -124,7 +124,7 @@ impl Reloader {
                 "the server would be left without API keys or admin keys; restart it if you mean that"
             );
         }
-        let (config, access) = (setup.survey()?, Access::new(&setup.server.access)?);
+        let (config, access) = (setup.resolve()?, Access::new(&setup.server.access)?);
         if setup.server != (ServerConfig { access: setup.server.access.clone(), ..self.setup.server.clone() })
         {
             tracing::warn!(
@@ -139,7 +139,7 @@ impl Reloader {
 
     /// A name is only compared with those that a repository lists, so it never becomes a path.
     fn load_or_unload(&mut self, name: &str, is_wanted: bool) -> Result<(), Failure> {
-        let config = self.setup.survey().map_err(|error| {
+        let config = self.setup.resolve().map_err(|error| {
             tracing::error!("nothing was changed: {error}");
             Failure::new(
                 Cause::Internal,

@@ -7,12 +7,17 @@ use jitney_protocol::{
     pb::inference::{DataType, ModelConfig, ModelTensorReshape, model_queue_policy::TimeoutAction},
 };
 
-use super::{instance_group::Instances, no_effect, policy_text};
+use super::{
+    instance_group::Instances,
+    shared::{no_effect, policy_text},
+};
 use crate::{
-    ConfigError, Declared, DeclaredTensor, layer::Layer, resolve::pool_name, settings::*, text_file::TextFile,
+    read::text_file::TextFile,
+    settings::*,
+    spec::{Declared, DeclaredTensor, pool_name, stays_inside},
+    value::ConfigError,
 };
 
-pub(crate) const FILE_NAME: &str = "config.pbtxt";
 const INTRA_OP: &str = "intra_op_thread_count";
 
 /// What reading a `config.pbtxt` depends on, apart from the file.
@@ -35,7 +40,7 @@ pub(crate) struct TritonConfig {
 pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<TritonConfig, ConfigError> {
     let file = TextFile::read(path)?;
     let model: ModelConfig = file.text_proto()?;
-    refuse_what_is_lacking(&model, &file)?;
+    refuse_unsupported(&model, &file)?;
     let instances = Instances::of(&model.instance_group, options.count_gpus);
     let mut warnings: Vec<_> =
         ignored(&model, name).map(|field| no_effect(&file.origin_of(field), field)).collect();
@@ -70,11 +75,11 @@ pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<Tr
     Ok(TritonConfig { settings, declared, model_file, warnings })
 }
 
-fn refuse_what_is_lacking(model: &ModelConfig, file: &TextFile) -> Result<(), ConfigError> {
+fn refuse_unsupported(model: &ModelConfig, file: &TextFile) -> Result<(), ConfigError> {
     const RAGGED: &str = "Jitney does not join requests into one ragged tensor; export the model with a mask, so that it can pad";
     let (inputs, outputs) = (&model.input, &model.output);
     let is_onnx = |given: &str, onnx| given.is_empty() || given.eq_ignore_ascii_case(onnx);
-    let lacking = [
+    let unsupported = [
         (
             "ensemble_scheduling",
             model.ensemble_scheduling.is_some(),
@@ -127,7 +132,7 @@ fn refuse_what_is_lacking(model: &ModelConfig, file: &TextFile) -> Result<(), Co
             "Jitney runs no agents; check or decrypt the files before they reach the repository",
         ),
     ];
-    match lacking.into_iter().find(|(_, is_used, _)| *is_used) {
+    match unsupported.into_iter().find(|(_, is_used, _)| *is_used) {
         Some((field, _, reason)) => {
             Err(file.origin_of(field).error(format_args!("`{field}` cannot be honoured: {reason}")))
         }
@@ -244,7 +249,7 @@ fn read_labels(name: &str, file: &TextFile) -> Result<Vec<String>, ConfigError> 
 }
 
 fn inside_the_folder<'a>(name: &'a str, field: &str, file: &TextFile) -> Result<&'a str, ConfigError> {
-    let is_inside = crate::stays_inside(name);
+    let is_inside = stays_inside(name);
     let problem = || {
         file.origin_of(field)
             .error(format_args!("`{field}` must name a file in the model's folder, but is {name:?}"))

@@ -5,11 +5,9 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use crate::repository::lone_model_in;
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
-    /// Never canonicalised: behind a symlink, a model may not find its weights file.
+    /// The path is not canonicalised, since the weights file may be beside a symlink and not beside its target.
     File(PathBuf),
     Hub(HubModel),
     Demo,
@@ -25,17 +23,6 @@ pub struct HubModel {
 }
 
 impl Source {
-    /// A relative path starts from `base`.
-    pub(crate) fn parse(text: &str, base: &Path) -> Result<Self, String> {
-        match text.split_once(':') {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("hf") => HubModel::parse(rest)
-                .map(Self::Hub)
-                .ok_or_else(|| format!("`{text}` is not a hub model; write hf:owner/repo[@revision][:file]")),
-            _ if text.is_empty() => Err("a model's path is empty; give a .onnx file or hf:owner/repo".into()),
-            _ => Ok(Self::File(lone_model_in(base.join(text)))),
-        }
-    }
-
     pub(crate) fn default_name(&self) -> String {
         match self {
             Self::File(path) if path.is_dir() => {
@@ -47,7 +34,7 @@ impl Source {
             }
             Self::File(path) => {
                 let stem = path.file_stem().unwrap_or_default();
-                // The hub's repositories keep their model in a folder that says nothing of it.
+                // The hub's repositories keep their model in a folder called `onnx`, which makes a poor name.
                 let path = path.parent().filter(|it| it.ends_with("onnx") && stem == "model").unwrap_or(path);
                 let folder = || Some(path.parent()?.join(".").canonicalize().ok()?.file_name()?.to_owned());
                 let folder = || path.parent().and_then(Path::file_name).map(Into::into).or_else(folder);
@@ -73,7 +60,7 @@ pub fn stays_inside(path: &str) -> bool {
 }
 
 impl HubModel {
-    fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         fn optional(text: &str, separator: char) -> (&str, Option<&str>) {
             text.split_once(separator).map_or((text, None), |(head, tail)| (head, Some(tail)))
         }

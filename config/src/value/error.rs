@@ -1,3 +1,5 @@
+//! A mistake in the configuration, and where it was made.
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -11,7 +13,7 @@ pub struct ConfigError {
     pub problem: String,
 }
 
-/// Where the user said something.
+/// Where a setting or a model was given.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
     CommandLine,
@@ -26,7 +28,7 @@ impl Origin {
         Self::Line(path.into(), 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count())
     }
 
-    /// Where a relative path that was given here starts.
+    /// The folder that a relative path starts from, if it was given here.
     pub(crate) fn folder(&self) -> &Path {
         match self {
             Self::File(path) | Self::Line(path, _) => path.parent(),

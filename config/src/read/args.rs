@@ -7,13 +7,15 @@ use std::{
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
+use super::{
+    compat::CompatFlags,
+    folders::{kind_of, parse_source},
+    raw::{ModelEntry, SourceKind},
+};
 use crate::{
-    ConfigError, Origin, SETTINGS, Setting, Source,
-    file::{ModelEntry, Place},
-    foreign::ForeignFlags,
-    layer::Layer,
-    repository::place_of,
-    value::Kind,
+    settings::{Layer, SETTINGS, Setting},
+    spec::Source,
+    value::{ConfigError, Kind, Origin},
 };
 
 #[derive(Debug, Clone, Args)]
@@ -36,7 +38,7 @@ pub struct ServeArgs {
     settings: SettingFlags,
 
     #[command(flatten)]
-    pub(crate) foreign: ForeignFlags,
+    pub(crate) compat: CompatFlags,
 }
 
 /// The text given for each setting that has a flag on the command line.
@@ -57,25 +59,19 @@ impl ServeArgs {
             // A path may hold `=` too, as in `runs/lr=0.1/model.onnx`.
             let is_name = |name: &str| !name.contains(['/', ':']) && !Path::new(text).exists();
             match text.split_once('=') {
-                Some((name, source)) if is_name(name) => (Some(name), Source::parse(source, Path::new(""))),
-                _ => (None, Source::parse(text, Path::new(""))),
+                Some((name, source)) if is_name(name) => (Some(name), parse_source(source, Path::new(""))),
+                _ => (None, parse_source(text, Path::new(""))),
             }
         });
         named
             .chain(self.demo.then_some((None, Ok(Source::Demo))))
             .map(|(name, source)| {
                 let source = source.map_err(|problem| Origin::CommandLine.error(problem))?;
-                let place = place_of(&source, name.is_some());
+                let kind = kind_of(&source, name.is_some());
                 let default =
-                    || if place == Place::Repository { String::new() } else { source.default_name() };
+                    || if kind == SourceKind::Repository { String::new() } else { source.default_name() };
                 let name = name.map_or_else(default, str::to_owned);
-                Ok(ModelEntry {
-                    name,
-                    source,
-                    place,
-                    settings: Layer::default(),
-                    origin: Origin::CommandLine,
-                })
+                Ok(ModelEntry { name, source, kind, settings: Layer::default(), origin: Origin::CommandLine })
             })
             .collect()
     }

@@ -1,6 +1,6 @@
 //! Every setting, declared once.
 
-use crate::{Pooling, value::Kind};
+use crate::value::{Kind, Pooling};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -11,13 +11,13 @@ pub struct Setting {
     pub(crate) help: &'static str,
 }
 
-/// What a setting applies to, which decides where in a file it may stand.
+/// What a setting applies to, which decides which sections of a file may hold it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
     Server,
     Pool,
     Queue,
-    /// Stands where a queue's may.
+    /// It may be in any section that a queue's setting may be in.
     Text,
     Model,
 }
@@ -149,7 +149,7 @@ settings! {
 }
 
 impl Setting {
-    /// Without the leading dashes.
+    /// The flag's name, without the leading dashes.
     pub fn flag(&self) -> String {
         self.name.replace('_', "-")
     }

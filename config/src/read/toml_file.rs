@@ -8,63 +8,18 @@ use toml::{
     de::{DeString, DeTable, DeValue},
 };
 
+use super::{
+    folders::{kind_of, parse_source},
+    raw::{BatchingSection, ModelEntry, RawConfig},
+};
 use crate::{
-    ConfigError, Membership, Origin, SETTINGS, Source, layer::Layer, repository::place_of, settings::Scope,
+    settings::{Layer, SETTINGS, Scope},
+    value::{ConfigError, Origin},
 };
 
 type Item<'a> = (&'a Spanned<DeString<'a>>, &'a Spanned<DeValue<'a>>);
 
-#[derive(Debug, Default)]
-pub(crate) struct File {
-    pub server: Layer,
-    pub batching: Vec<BatchingSection>,
-    /// From TF Serving's file, beneath every section.
-    pub batching_parameters: Layer,
-    pub models: Vec<ModelEntry>,
-    pub model_list: ModelList,
-    pub warnings: Vec<String>,
-}
-
-/// What TF Serving's `--model_config_file` held. With that flag, a server may have no models.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) enum ModelList {
-    #[default]
-    NotGiven,
-    /// The file has no `model_config_list` at all.
-    Blank(Origin),
-    Present,
-}
-
-#[derive(Debug)]
-pub(crate) struct BatchingSection {
-    pub shared_name: String,
-    pub settings: Layer,
-    pub origin: Origin,
-}
-
-#[derive(Debug)]
-pub(crate) struct ModelEntry {
-    /// Empty for a repository.
-    pub name: String,
-    pub source: Source,
-    pub place: Place,
-    pub settings: Layer,
-    pub origin: Origin,
-}
-
-/// What an entry's source holds.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Place {
-    File,
-    /// A folder of one model's numbered versions.
-    Versions(Membership),
-    /// A folder of such folders.
-    Repository,
-    /// Nothing that can be served, for this reason.
-    Refused(String),
-}
-
-pub(crate) fn read(path: &Path) -> Result<File, ConfigError> {
+pub(crate) fn read(path: &Path) -> Result<RawConfig, ConfigError> {
     let text = fs::read_to_string(path).map_err(|error| {
         Origin::File(path.into()).error(format_args!("{error}; `--config` takes a TOML file, saved as UTF-8"))
     })?;
@@ -75,7 +30,7 @@ pub(crate) fn read(path: &Path) -> Result<File, ConfigError> {
             .error(format_args!("not valid TOML: {}", error.message()))
     })?;
 
-    let mut file = File::default();
+    let mut file = RawConfig::default();
     for section @ (key, _) in root.get_ref() {
         match normalise(key.get_ref()).as_str() {
             "server" => reader.read_settings(reader.table(section)?, &[Scope::Server], &mut file.server)?,
@@ -137,9 +92,9 @@ impl Reader<'_> {
             );
         };
         let path = path.get_ref().as_str().ok_or_else(|| "`path` must be a string".to_owned());
-        let source = path.and_then(|path| Source::parse(path.trim(), origin.folder()));
+        let source = path.and_then(|path| parse_source(path.trim(), origin.folder()));
         let source = source.map_err(|problem| self.origin(key.span()).error(problem))?;
-        Ok(ModelEntry { name, place: place_of(&source, true), source, settings, origin })
+        Ok(ModelEntry { name, kind: kind_of(&source, true), source, settings, origin })
     }
 
     fn read_settings<'a>(
@@ -159,7 +114,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Explains a key that means nothing where it stands.
+    /// Explains a key that is unknown or in the wrong section.
     fn misplaced(&self, (key, value): Item<'_>) -> ConfigError {
         let (written, name) = (key.get_ref(), normalise(key.get_ref()));
         let nearest = (SETTINGS.iter().map(|setting| (setting.name, setting.scope)))

@@ -1,9 +1,9 @@
 //! The settings from one place, and the precedence between places.
 
-use crate::{
-    ConfigError, Device, Origin, Origins, SETTINGS, Setting,
-    value::{Kind, Value, text},
-};
+use std::collections::BTreeMap;
+
+use super::table::{SETTINGS, Setting};
+use crate::value::{ConfigError, Device, Kind, Origin, Value, VersionPolicy, text};
 
 /// The settings from the flags, from the variables, or from one section of a file.
 #[derive(Debug, Clone, Default)]
@@ -57,8 +57,8 @@ impl Layer {
         raw.map_or(Ok(()), |raw| self.set(setting, &raw.into(), origin))
     }
 
-    /// Both as one, in which this layer wins.
-    pub fn above(&self, other: &Self) -> Self {
+    /// Merges two layers. This one wins where both have a setting.
+    pub fn merged_over(&self, other: &Self) -> Self {
         Self([&self.0[..], &other.0].concat())
     }
 
@@ -67,7 +67,7 @@ impl Layer {
     }
 }
 
-/// Layers in order of precedence.
+/// Layers in order of precedence, highest first.
 #[derive(Debug, Clone)]
 pub(crate) struct Stack<'a>(pub Vec<&'a Layer>);
 
@@ -84,8 +84,8 @@ macro_rules! getters {
 }
 
 impl<'a> Stack<'a> {
-    /// This stack, with `layers` beneath it.
-    pub fn over(&self, layers: impl IntoIterator<Item = &'a Layer>) -> Self {
+    /// This stack, followed by `layers`, which have lower precedence.
+    pub fn with_fallbacks(&self, layers: impl IntoIterator<Item = &'a Layer>) -> Self {
         Self(self.0.iter().copied().chain(layers).collect())
     }
 
@@ -100,7 +100,7 @@ impl<'a> Stack<'a> {
         matches!((setting.kind, self.choice(setting)), (Kind::Choice(words), Some(at)) if words[at] == word)
     }
 
-    /// Of the settings that are given, and not left to Jitney.
+    /// The origins of the settings that are given and are not `auto`.
     pub fn origins(&self) -> Origins {
         let given = SETTINGS.iter().filter_map(|it| self.entry(it.name)).filter(|it| it.value != Value::Auto);
         Origins(given.map(|entry| (entry.setting.name, entry.origin.clone())).collect())
@@ -115,7 +115,24 @@ impl<'a> Stack<'a> {
         path: Path -> std::path::PathBuf,
         choice: Choice -> usize,
         devices: Devices -> Vec<Device>,
-        version_policy: VersionPolicy -> crate::repository::VersionPolicy,
-        constants: Constants -> std::collections::BTreeMap<String, String>,
+        version_policy: VersionPolicy -> VersionPolicy,
+        constants: Constants -> BTreeMap<String, String>,
+    }
+}
+
+/// Where the user gave each setting.
+#[derive(Debug, Clone)]
+pub struct Origins(BTreeMap<&'static str, Origin>);
+
+impl Origins {
+    pub fn of(&self, setting: &str) -> Option<&Origin> {
+        self.0.get(setting)
+    }
+}
+
+/// A setting that has only moved to another line is no reason to load a model again.
+impl PartialEq for Origins {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }

@@ -5,47 +5,47 @@ use std::time::Duration;
 use jitney_batcher::{PaddingPolicy, Settings};
 
 use crate::{
-    Config, ConfigError, Constants, Device, Membership, Origin, PoolConfig, QueueConfig, SampleInputs,
-    ServerConfig, TextConfig,
-    file::{File, ModelEntry, ModelList, Place},
-    foreign::triton::TritonOptions,
-    layer::Stack,
-    repository::{Servable, Survey},
+    discover::{Discovery, ModelVersion},
+    read::{RawConfig, triton::TritonOptions},
     settings::*,
+    spec::{
+        Config, Constants, DEFAULT_POOL, Membership, PoolConfig, QueueConfig, SampleInputs, ServerConfig,
+        TextConfig, pool_name,
+    },
+    value::{ConfigError, Device},
 };
 
-const DEFAULT_POOL: &str = "default";
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `overrides` are the layers that beat the file.
+/// `overrides` are the layers that take precedence over the file.
 pub(crate) fn resolve(
     server: ServerConfig,
     overrides: &Stack<'_>,
-    file: &File,
+    raw: &RawConfig,
     triton: TritonOptions,
 ) -> Result<Config, ConfigError> {
-    let mut survey = Survey::of(&file.models, overrides, triton)?;
-    let servables = std::mem::take(&mut survey.servables);
+    let mut discovery = Discovery::of(&raw.models, overrides, triton)?;
+    let models = std::mem::take(&mut discovery.models);
     let mut pools = Pools::default();
-    for model in &servables {
-        match pools.add(model, overrides, file) {
+    for model in &models {
+        match pools.add(model, overrides, raw) {
             Err(error) if model.membership != Membership::Named => {
-                survey.add_broken(&model.name, model.membership, error)
+                discovery.add_broken(&model.name, model.membership, error)
             }
             added => added?,
         }
     }
 
-    let (pools, Survey { labels, broken, warnings, .. }) = (pools.all, survey);
+    let (pools, Discovery { labels, broken, warnings, .. }) = (pools.all, discovery);
     let is_used = |name: &str| name == DEFAULT_POOL || pools.iter().any(|pool| pool.shared_name == name);
     let unused =
-        file.batching.iter().filter(|section| !is_used(pool_name(&section.shared_name))).map(|section| {
+        raw.batching.iter().filter(|section| !is_used(pool_name(&section.shared_name))).map(|section| {
             format!(
                 "{}: no model has `shared_name = {:?}`, so this section has no effect",
                 section.origin, section.shared_name
             )
         });
-    let warnings = file.warnings.iter().cloned().chain(warnings).chain(unused).collect();
+    let warnings = raw.warnings.iter().cloned().chain(warnings).chain(unused).collect();
     Ok(Config { server, pools, labels, broken, warnings })
 }
 
@@ -53,19 +53,24 @@ pub(crate) fn resolve(
 struct Pools<'a> {
     all: Vec<PoolConfig>,
     /// The first entry of each queue, which later ones must agree with.
-    founders: Vec<(&'a Servable, Stack<'a>)>,
+    first_models: Vec<(&'a ModelVersion, Stack<'a>)>,
 }
 
 impl<'a> Pools<'a> {
-    fn add(&mut self, model: &'a Servable, overrides: &Stack<'a>, file: &'a File) -> Result<(), ConfigError> {
-        let own = overrides.over([&model.settings]);
+    fn add(
+        &mut self,
+        model: &'a ModelVersion,
+        overrides: &Stack<'a>,
+        raw: &'a RawConfig,
+    ) -> Result<(), ConfigError> {
+        let own = overrides.with_fallbacks([&model.settings]);
         let shared_name =
             own.name(SHARED_NAME).map_or(DEFAULT_POOL.into(), |name| pool_name(&name).to_owned());
         let sections = [&shared_name, DEFAULT_POOL].into_iter().flat_map(|name| {
-            file.batching.iter().filter(move |section| pool_name(&section.shared_name) == name)
+            raw.batching.iter().filter(move |section| pool_name(&section.shared_name) == name)
         });
-        let stack = own.over(
-            sections.map(|section| &section.settings).chain([&file.batching_parameters]).collect::<Vec<_>>(),
+        let stack = own.with_fallbacks(
+            sections.map(|section| &section.settings).chain([&raw.batching_parameters]).collect::<Vec<_>>(),
         );
         let queue = queue(model, &stack)?;
         let has_files_per_gpu =
@@ -89,12 +94,12 @@ impl<'a> Pools<'a> {
             .find(|known| (&known.batching_queue, known.version) == (&queue.batching_queue, queue.version))
         {
             Some(shared) => {
-                let is_founder = |founder: &Servable| {
-                    (&founder.name, founder.version) == (&shared.model_names[0], shared.version)
+                let is_first = |first: &ModelVersion| {
+                    (&first.name, first.version) == (&shared.model_names[0], shared.version)
                 };
-                let founder = self.founders.iter().find(|(founder, _)| is_founder(founder));
+                let first = self.first_models.iter().find(|(first, _)| is_first(first));
                 check_agreement(
-                    founder.expect("each queue has a founder"),
+                    first.expect("each queue has a first model"),
                     (model, &stack),
                     &queue.batching_queue,
                 )?;
@@ -102,16 +107,11 @@ impl<'a> Pools<'a> {
             }
             None => {
                 queues.push(queue);
-                self.founders.push((model, stack));
+                self.first_models.push((model, stack));
             }
         }
         Ok(())
     }
-}
-
-/// Names are the user's own and keep their case, but `Default` is ours.
-pub(crate) fn pool_name(name: &str) -> &str {
-    if name.eq_ignore_ascii_case(DEFAULT_POOL) { DEFAULT_POOL } else { name }
 }
 
 fn pool(shared_name: String, stack: &Stack<'_>) -> Result<PoolConfig, ConfigError> {
@@ -129,7 +129,7 @@ fn pool(shared_name: String, stack: &Stack<'_>) -> Result<PoolConfig, ConfigErro
     Ok(PoolConfig { shared_name, devices, num_batch_threads, intra_op_threads, queues: Vec::new() })
 }
 
-fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError> {
+fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError> {
     let origin_of = |name| stack.entry(name).map_or(&model.origin, |entry| &entry.origin);
     let mut settings = Settings::default();
     settings.max_batch_size = stack.number(MAX_BATCH_SIZE);
@@ -143,7 +143,7 @@ fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError
     if stack.is(BATCH_PADDING_POLICY, "batch_down") {
         settings.batch_padding_policy = PaddingPolicy::BatchDown;
     }
-    // A wait that the user asked for is no lack of progress.
+    // The default timeout allows for any wait that the user asked for.
     let default_timeout = DEFAULT_REQUEST_TIMEOUT + settings.batch_timeout.unwrap_or_default();
     settings.request_timeout = Some(stack.duration(REQUEST_TIMEOUT).unwrap_or(default_timeout));
     settings.latency_target = stack.duration(LATENCY_TARGET);
@@ -177,48 +177,15 @@ fn queue(model: &Servable, stack: &Stack<'_>) -> Result<QueueConfig, ConfigError
     })
 }
 
-/// Finds the mistakes that do not depend on what folders hold.
-pub(crate) fn check(file: &File) -> Result<(), ConfigError> {
-    let mut defaults = file.batching.iter().filter(|it| pool_name(&it.shared_name) == DEFAULT_POOL);
-    if let (Some(first), Some(second)) = (defaults.next(), defaults.next()) {
-        return Err(second
-            .origin
-            .error(format_args!("[batching.default] is already at {}; join the two", first.origin)));
-    }
-    let models = &file.models;
-    if models.is_empty() && file.model_list == ModelList::NotGiven {
-        let problem = "there is no model to serve; give a .onnx file, a repository, hf:owner/repo, `--demo`, \
-                       or `--config` with a [models.NAME] section";
-        return Err(Origin::CommandLine.error(problem));
-    }
-    for (at, model) in models.iter().enumerate().filter(|(_, model)| model.place != Place::Repository) {
-        let ModelEntry { name, source, origin, .. } = model;
-        if ["", ".", ".."].contains(&name.as_str()) || name.contains(|c: char| c == '/' || c.is_control()) {
-            return Err(origin
-                .error(format_args!("{name:?} cannot name a model in a URL; name it with NAME={source}")));
-        }
-        if let Some(other) = models[..at].iter().find(|other| other.name == *name) {
-            let problem = format!(
-                "{} and {source} are both named `{name}`; rename one with NAME={source}",
-                other.source
-            );
-            return Err(origin.error(problem));
-        }
-    }
-    Ok(())
-}
-
-/// In TensorFlow the first user of a queue silently fixes its settings and its function.
+/// Models that share a queue must agree on its file and settings. TensorFlow would silently use the first model's.
 fn check_agreement(
-    (founder, founders_stack): &(&Servable, Stack<'_>),
-    (model, stack): (&Servable, &Stack<'_>),
+    (first, first_stack): &(&ModelVersion, Stack<'_>),
+    (model, stack): (&ModelVersion, &Stack<'_>),
     batching_queue: &str,
 ) -> Result<(), ConfigError> {
-    let sharing = format!(
-        "models `{}` and `{}` share the `batching_queue` `{batching_queue}`",
-        founder.name, model.name
-    );
-    if !model.source.is_same_file_as(&founder.source) {
+    let sharing =
+        format!("models `{}` and `{}` share the `batching_queue` `{batching_queue}`", first.name, model.name);
+    if !model.source.is_same_file_as(&first.source) {
         let origin = stack.entry(BATCHING_QUEUE.name).map_or(&model.origin, |entry| &entry.origin);
         return Err(origin.error(format_args!("{sharing} but are different files; give each its own queue")));
     }
@@ -226,7 +193,7 @@ fn check_agreement(
         .iter()
         .filter(|setting| matches!(setting.scope, Scope::Queue | Scope::Text) && **setting != BATCHING_QUEUE)
     {
-        let entries = [stack.entry(name), founders_stack.entry(name)];
+        let entries = [stack.entry(name), first_stack.entry(name)];
         if let Some(entry) = entries[0].or(entries[1])
             && entries[0].map(|entry| &entry.value) != entries[1].map(|entry| &entry.value)
         {

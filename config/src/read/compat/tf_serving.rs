@@ -6,19 +6,21 @@ use jitney_protocol::pb::files::{
     ServingBatching, ServingModels, ServingMonitoring, serving_models::model::Type,
 };
 
-use super::{no_effect, policy_text};
+use super::shared::{no_effect, policy_text};
 use crate::{
-    ConfigError, Membership, Source,
-    file::{File, ModelEntry, ModelList, Place},
-    layer::Layer,
+    read::{
+        raw::{ModelEntry, ModelList, RawConfig, SourceKind},
+        text_file::TextFile,
+    },
     settings::*,
-    text_file::TextFile,
+    spec::{Membership, Source},
+    value::ConfigError,
 };
 
 const PLATFORMS: [&str; 4] = ["", "tensorflow", "onnx", "onnxruntime"];
 const DEFAULT_METRICS_PATH: &str = "/monitoring/prometheus/metrics";
 
-pub(super) fn read_models(path: &Path, into: &mut File) -> Result<(), ConfigError> {
+pub(super) fn read_models(path: &Path, into: &mut RawConfig) -> Result<(), ConfigError> {
     let file = TextFile::read(path)?;
     let list = file.text_proto::<ServingModels>()?.model_config_list;
     into.model_list =
@@ -35,22 +37,22 @@ pub(super) fn read_models(path: &Path, into: &mut File) -> Result<(), ConfigErro
         into.warnings.extend(model.logging_config.as_ref().map(|_| no_effect(&origin, "logging_config")));
 
         let (platform, base_path) = (model.model_platform.to_lowercase(), &model.base_path);
-        let place = if !PLATFORMS.contains(&platform.as_str()) || model.model_type() == Type::Other {
-            Place::Refused(format!("its platform is {platform:?}, and Jitney runs only ONNX files"))
+        let kind = if !PLATFORMS.contains(&platform.as_str()) || model.model_type() == Type::Other {
+            SourceKind::Refused(format!("its platform is {platform:?}, and Jitney runs only ONNX files"))
         } else if base_path.is_empty() || base_path.contains("://") {
-            Place::Refused(format!(
+            SourceKind::Refused(format!(
                 "`base_path` must be a folder on this machine, but is {base_path:?}; mount or copy it"
             ))
         } else {
-            Place::Versions(Membership::Listed)
+            SourceKind::Versions(Membership::Listed)
         };
         let source = Source::File(origin.folder().join(base_path));
-        into.models.push(ModelEntry { name: model.name, source, place, settings, origin });
+        into.models.push(ModelEntry { name: model.name, source, kind, settings, origin });
     }
     Ok(())
 }
 
-pub(super) fn read_batching(path: &Path, into: &mut File) -> Result<(), ConfigError> {
+pub(super) fn read_batching(path: &Path, into: &mut RawConfig) -> Result<(), ConfigError> {
     let file = TextFile::read(path)?;
     let given: ServingBatching = file.text_proto()?;
     let sizes = Some(given.allowed_batch_sizes).filter(|sizes| !sizes.is_empty());

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use jitney_engine::Device;
 use toml::Value as Toml;
 
-use crate::{Device, repository::VersionPolicy};
+use super::version_policy::VersionPolicy;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -43,7 +44,7 @@ pub(crate) enum Value {
     Auto,
     Name(String),
     Path(PathBuf),
-    /// By its place among the words.
+    /// An index into the allowed words.
     Choice(usize),
     Devices(Vec<Device>),
     VersionPolicy(VersionPolicy),
@@ -87,7 +88,7 @@ impl Kind {
         })
     }
 
-    /// What [`parse`](Self::parse) takes, to follow "must be".
+    /// Describes what [`parse`](Self::parse) takes, to complete the sentence "it must be ...".
     pub fn expected(self) -> String {
         match self {
             Self::Number { most: usize::MAX, .. } => "a whole number that is not negative".into(),
@@ -150,7 +151,7 @@ fn constants(raw: &Toml) -> Option<BTreeMap<String, String>> {
     }
 }
 
-/// In the JSON that requests use, which has words for the floats that are not finite.
+/// Converts to the JSON that requests use, which allows `NaN` and `Infinity`.
 fn json(value: &Toml) -> Option<String> {
     Some(match value {
         Toml::Array(items) => format!("[{}]", items.iter().map(json).collect::<Option<Vec<_>>>()?.join(",")),

@@ -1,89 +1,21 @@
-//! The settings of the process, as opposed to those of its models.
+//! Applies the server's settings and their defaults, and finds contradictions between them.
 
-use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use crate::{ConfigError, Origin, foreign::ForeignFlags, layer::Stack, settings::*, text_file::TextFile};
+use crate::{
+    read::{CompatFlags, TextFile},
+    settings::*,
+    spec::{Access, Key, Limits, ServerConfig, Tls},
+    value::{ConfigError, Origin},
+};
 
-/// As good as any longer time, and safe to add to an instant.
+/// Longer times are cut to this, so that adding one to an instant cannot overflow.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ServerConfig {
-    pub host: String,
-    pub port: u16,
-    pub grpc_port: Option<u16>,
-    pub metrics_port: Option<u16>,
-    /// Beside `/metrics`.
-    pub metrics_path: Option<String>,
-    pub apis: Apis,
-    pub offline: bool,
-    pub logs_json: bool,
-    pub access: Access,
-    pub limits: Limits,
-
-    pub strict_readiness: bool,
-    /// Whether any model that fails at start-up stops the server.
-    pub exit_on_error: bool,
-    /// What `/config` shows for a model that has a batch axis and no batch size.
-    pub default_max_batch_size: Option<usize>,
-    pub shutdown_delay: Duration,
-    pub shutdown_grace: Duration,
-    pub stall_timeout: Duration,
-
-    /// How often the models' files are looked at, and how often the configuration is read without a signal.
-    pub poll_interval: Option<Duration>,
-    pub reread_interval: Option<Duration>,
-    pub model_control: bool,
-    /// The repositories' models that are served until a call says otherwise. `None` for all.
-    pub start_up_models: Option<Vec<String>>,
-}
-
-/// What the server answers at all. Only Triton's and TF Serving's flags switch these off.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Apis {
-    pub rest: bool,
-    pub grpc: bool,
-    pub metrics: bool,
-}
-
-/// What is `None` follows from the machine, or has no limit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Limits {
-    pub max_request_size: usize,
-    pub max_texts: usize,
-    pub memory_budget: Option<usize>,
-    pub max_connections: usize,
-    pub max_connection_age: Option<Duration>,
-    pub header_timeout: Duration,
-    pub body_timeout: Duration,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Access {
-    pub api_keys: Vec<Key>,
-    pub admin_keys: Vec<Key>,
-    pub tls: Option<Tls>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Tls {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Key(pub String);
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Key(..)")
-    }
-}
 
 impl ServerConfig {
     pub(crate) fn resolve(
         stack: &Stack<'_>,
-        foreign: &ForeignFlags,
+        compat: &CompatFlags,
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Self, ConfigError> {
         let port = |setting| stack.number(setting).map(|port| port as u16);
@@ -100,8 +32,8 @@ impl ServerConfig {
             port: port(PORT).unwrap_or(8000),
             grpc_port: port(GRPC_PORT),
             metrics_port: port(METRICS_PORT),
-            metrics_path: foreign.metrics_path()?,
-            apis: foreign.apis(stack.number(GRPC_PORT).filter(|_| is_from_tf_serving))?,
+            metrics_path: compat.metrics_path()?,
+            apis: compat.apis(stack.number(GRPC_PORT).filter(|_| is_from_tf_serving))?,
             offline: stack.boolean(OFFLINE).unwrap_or(false),
             logs_json: stack.is(LOG_FORMAT, "json"),
             access: Access {
@@ -122,15 +54,15 @@ impl ServerConfig {
                 body_timeout: timeout(BODY_TIMEOUT, 30_000),
             },
             strict_readiness: stack.boolean(STRICT_READINESS).unwrap_or(true),
-            exit_on_error: foreign.exits_on_error(),
-            default_max_batch_size: foreign.default_max_batch_size()?,
+            exit_on_error: compat.exits_on_error(),
+            default_max_batch_size: compat.default_max_batch_size()?,
             shutdown_delay: time(SHUTDOWN_DELAY, 0),
             shutdown_grace: time(SHUTDOWN_GRACE, 30_000),
             stall_timeout: timeout(STALL_TIMEOUT, 60_000),
             poll_interval: unless_zero(POLL_INTERVAL, 500),
-            reread_interval: foreign.reread_interval(),
+            reread_interval: compat.reread_interval(),
             model_control: stack.boolean(MODEL_CONTROL).unwrap_or(false),
-            start_up_models: foreign.start_up_models(),
+            start_up_models: compat.start_up_models(),
         };
         server.close_unused_ports();
         server.check(stack).map(|()| server)

@@ -8,10 +8,10 @@ use clap::{
 
 use super::tf_serving;
 use crate::{
-    Apis, ConfigError, Membership, Origin, Setting, Source,
-    file::{File, ModelEntry, Place},
-    layer::Layer,
+    read::raw::{ModelEntry, RawConfig, SourceKind},
     settings::*,
+    spec::{Apis, Membership, Source},
+    value::{ConfigError, Origin},
 };
 
 pub(crate) const REPOSITORY_FLAG: &str = "model-repository";
@@ -48,7 +48,7 @@ const HARMLESS: &[&str] = &[
 ];
 
 #[derive(Debug, Clone, Args)]
-pub(crate) struct ForeignFlags {
+pub(crate) struct CompatFlags {
     /// A folder of models, each with numbered versions
     #[arg(long, alias = "model-store", value_name = "FOLDER", help_heading = TRITON)]
     model_repository: Vec<PathBuf>,
@@ -144,7 +144,7 @@ enum ControlMode {
 #[derive(Debug, Clone)]
 struct HarmlessFlags(Vec<&'static str>);
 
-impl ForeignFlags {
+impl CompatFlags {
     /// `port` is what `--port` says, which to TF Serving is gRPC's.
     pub fn settings(&self, port: Option<usize>) -> Result<Layer, ConfigError> {
         fn text(value: Option<impl ToString>) -> Option<String> {
@@ -191,25 +191,26 @@ impl ForeignFlags {
     }
 
     /// Adds the models and the settings that the flags lead to.
-    pub fn read_into(&self, file: &mut File) -> Result<(), ConfigError> {
+    pub fn read_into(&self, file: &mut RawConfig) -> Result<(), ConfigError> {
         file.warnings.extend(self.harmless.0.iter().map(|flag| format!("--{flag} has no effect in Jitney")));
         let tuning = self.backend_config.iter().filter(|option| default_max_batch_size(option).is_none());
         file.warnings
             .extend(tuning.map(|option| format!("--backend-config={option} has no effect in Jitney")));
-        let folder = |name: &str, path: &PathBuf, place, flag: &str| ModelEntry {
+        let folder = |name: &str, path: &PathBuf, kind, flag: &str| ModelEntry {
             name: name.into(),
             source: Source::File(path.clone()),
-            place,
+            kind,
             settings: Layer::default(),
             origin: Origin::Flag(flag.into()),
         };
         let repositories = self.model_repository.iter();
-        file.models.extend(repositories.map(|path| folder("", path, Place::Repository, REPOSITORY_FLAG)));
+        file.models
+            .extend(repositories.map(|path| folder("", path, SourceKind::Repository, REPOSITORY_FLAG)));
         match (&self.model_config_file, &self.model_base_path) {
             (Some(path), _) => tf_serving::read_models(path, file)?,
             (None, Some(path)) => {
-                let place = Place::Versions(Membership::Listed);
-                file.models.push(folder(&self.model_name, path, place, "model_base_path"));
+                let kind = SourceKind::Versions(Membership::Listed);
+                file.models.push(folder(&self.model_name, path, kind, "model_base_path"));
             }
             (None, None) => {}
         }
@@ -247,7 +248,7 @@ impl ForeignFlags {
         self.monitoring_config_file.as_deref().map_or(Ok(None), tf_serving::read_metrics_path)
     }
 
-    /// `None` for all.
+    /// The models to load at start-up, or `None` for all.
     pub fn start_up_models(&self) -> Option<Vec<String>> {
         let is_explicit = self.model_control_mode == Some(ControlMode::Explicit);
         (is_explicit && !self.load_model.iter().any(|name| name == "*")).then(|| self.load_model.clone())

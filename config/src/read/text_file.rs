@@ -1,4 +1,4 @@
-//! A file that a person wrote, and the lines that things in it stand on.
+//! A text file that the user wrote, with line numbers for errors.
 
 use std::{
     fs::File,
@@ -9,9 +9,9 @@ use std::{
 use jitney_protocol::pb;
 use prost::Name;
 
-use crate::{ConfigError, Origin};
+use crate::value::{ConfigError, Origin};
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 pub(crate) struct TextFile {
     path: PathBuf,
@@ -21,10 +21,10 @@ pub(crate) struct TextFile {
 impl TextFile {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let (mut bytes, origin) = (Vec::new(), Origin::File(path.into()));
-        let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| origin.error(error))? as u64 > MOST_BYTES {
+        let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| origin.error(error))? as u64 > MAX_BYTES {
             return Err(
-                origin.error(format_args!("it is larger than {} MiB; check the path", MOST_BYTES >> 20))
+                origin.error(format_args!("it is larger than {} MiB; check the path", MAX_BYTES >> 20))
             );
         }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -38,7 +38,7 @@ impl TextFile {
         }
     }
 
-    /// Trimmed, and with blank ones too.
+    /// Every line, trimmed. Blank lines are included.
     pub fn lines(&self) -> impl Iterator<Item = (Origin, &str)> {
         (1..).zip(self.text.lines()).map(|(line, text)| (Origin::Line(self.path.clone(), line), text.trim()))
     }

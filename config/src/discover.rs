@@ -1,0 +1,171 @@
+//! Finds the models and versions that folders hold at this moment.
+
+use std::{collections::BTreeMap, path::Path};
+
+use crate::{
+    read::{
+        ModelEntry, REPOSITORY_FLAG, SourceKind,
+        folders::{MODEL_FILE, TRITON_FILE, holds_a_model, subfolders, versions},
+        triton::{self, TritonConfig, TritonOptions},
+    },
+    settings::{Layer, Stack, VERSION_LABELS, VERSION_POLICY},
+    spec::{Broken, Declared, Labels, Membership, Source},
+    value::{ConfigError, Origin, VersionPolicy, version_number},
+};
+
+/// A model that is given as one file has this one version.
+const ONLY_VERSION: i64 = 1;
+
+/// One version of one model, with the settings that were given for that model.
+pub(crate) struct ModelVersion {
+    pub name: String,
+    pub version: i64,
+    pub source: Source,
+    pub settings: Layer,
+    pub declared: Declared,
+    pub membership: Membership,
+    pub origin: Origin,
+}
+
+/// All that was found in the model folders.
+pub(crate) struct Discovery {
+    triton: TritonOptions,
+    pub models: Vec<ModelVersion>,
+    pub labels: BTreeMap<String, Labels>,
+    pub broken: Vec<Broken>,
+    pub warnings: Vec<String>,
+}
+
+impl Discovery {
+    /// Fails only if a repository cannot be listed. A problem with one model is recorded in `broken`.
+    pub fn of(
+        entries: &[ModelEntry],
+        overrides: &Stack<'_>,
+        triton: TritonOptions,
+    ) -> Result<Self, ConfigError> {
+        let (models, broken, warnings) = Default::default();
+        let mut discovery = Self { triton, models, labels: BTreeMap::new(), broken, warnings };
+        let mut names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
+        for entry in entries {
+            match (&entry.kind, &entry.source) {
+                (SourceKind::Repository, Source::File(repository)) => {
+                    for (name, folder) in subfolders(repository)? {
+                        if names.contains(&name) {
+                            discovery.warnings.push(format!(
+                                "{} is left out, since another model has its name",
+                                folder.display()
+                            ));
+                        } else {
+                            discovery.add_folder(entry, &name, &folder, Membership::Repository, overrides);
+                            names.push(name);
+                        }
+                    }
+                }
+                (&SourceKind::Versions(membership), Source::File(folder)) => {
+                    discovery.add_folder(entry, &entry.name, folder, membership, overrides)
+                }
+                (SourceKind::Refused(problem), _) => {
+                    discovery.add_broken(&entry.name, Membership::Listed, entry.origin.error(problem))
+                }
+                _ => {
+                    discovery
+                        .labels
+                        .insert(entry.name.clone(), labels(&overrides.with_fallbacks([&entry.settings]))?);
+                    discovery.models.push(ModelVersion {
+                        name: entry.name.clone(),
+                        version: ONLY_VERSION,
+                        source: entry.source.clone(),
+                        settings: entry.settings.clone(),
+                        declared: Declared::default(),
+                        membership: Membership::Named,
+                        origin: entry.origin.clone(),
+                    });
+                }
+            }
+        }
+        Ok(discovery)
+    }
+
+    pub fn add_broken(&mut self, name: &str, membership: Membership, error: ConfigError) {
+        self.broken.push(Broken { name: name.into(), membership, error, may_be_stray: false });
+    }
+
+    fn add_folder(
+        &mut self,
+        entry: &ModelEntry,
+        name: &str,
+        folder: &Path,
+        membership: Membership,
+        overrides: &Stack<'_>,
+    ) {
+        if let Err(error) = self.add_versions(entry, name, folder, membership, overrides) {
+            let may_be_stray = membership == Membership::Repository && !holds_a_model(folder);
+            self.broken.push(Broken { name: name.into(), membership, error, may_be_stray });
+        }
+    }
+
+    fn add_versions(
+        &mut self,
+        entry: &ModelEntry,
+        name: &str,
+        folder: &Path,
+        membership: Membership,
+        overrides: &Stack<'_>,
+    ) -> Result<(), ConfigError> {
+        let (origin, config) = (Origin::File(folder.into()), folder.join(TRITON_FILE));
+        let TritonConfig { settings, mut declared, model_file, warnings } = if config.is_file() {
+            triton::read(&config, name, self.triton)?
+        } else if self.triton.needs_file && membership == Membership::Repository {
+            return Err(
+                origin.error("it has no config.pbtxt, and auto-completion is switched off; write one")
+            );
+        } else {
+            TritonConfig::default()
+        };
+        // Triton's own flag says that the callers are Triton's, who expect its shapes even without a file.
+        if entry.origin == Origin::Flag(REPOSITORY_FLAG.into()) {
+            declared.file.get_or_insert_default();
+        }
+        self.warnings.extend(warnings);
+        let settings = entry.settings.merged_over(&settings);
+        let stack = overrides.with_fallbacks([&settings]);
+
+        let present = versions(folder)?;
+        let policy = stack.version_policy(VERSION_POLICY).unwrap_or(VersionPolicy::Latest(1));
+        let chosen = policy.choose(present.keys().copied());
+        if present.is_empty() {
+            return Err(origin.error(format_args!(
+                "it is a folder with no version in it; put the model at 1/{MODEL_FILE}"
+            )));
+        } else if let VersionPolicy::Specific(wanted) = &policy
+            && let Some(missing) = wanted.iter().find(|version| !present.contains_key(version))
+        {
+            let error =
+                origin.error(format_args!("`version_policy` asks for version {missing}, which is not there"));
+            if chosen.is_empty() {
+                return Err(error);
+            }
+            self.warnings.push(error.to_string());
+        }
+        self.labels.insert(name.into(), labels(&stack)?);
+        self.models.extend(chosen.into_iter().map(|version| {
+            let path = present[&version].join(model_file.as_deref().unwrap_or(MODEL_FILE));
+            // Triton keeps a model that has external weights in a folder of that name.
+            let source = Source::File(if path.is_dir() { path.join(MODEL_FILE) } else { path });
+            let (settings, declared, origin) = (settings.clone(), declared.clone(), origin.clone());
+            ModelVersion { name: name.into(), version, source, settings, declared, membership, origin }
+        }));
+        Ok(())
+    }
+}
+
+fn labels(stack: &Stack<'_>) -> Result<Labels, ConfigError> {
+    let Some(entry) = stack.entry(VERSION_LABELS.name) else { return Ok(Labels::new()) };
+    let number = |(label, version): (String, String)| match version_number(&version) {
+        Some(version) => Ok((label, version)),
+        None => Err(entry
+            .origin
+            .error(format_args!("the label `{label}` must stand for a version's number, but got {version}"))),
+    };
+    stack.constants(VERSION_LABELS).into_iter().flatten().map(number).collect()
+}

@@ -1,0 +1,135 @@
+//! The validated configuration: pools, their queues, and the models that cannot be used.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use super::{declared::Declared, server::ServerConfig, source::Source, text::TextConfig};
+use crate::{
+    settings::Origins,
+    value::{self, ConfigError, Device, Origin},
+};
+
+pub(crate) const DEFAULT_POOL: &str = "default";
+
+/// The desired state of the server, given what the model folders held when it was resolved.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub server: ServerConfig,
+    pub pools: Vec<PoolConfig>,
+    /// Each model's labels, by its name.
+    pub labels: BTreeMap<String, Labels>,
+    pub broken: Vec<Broken>,
+    /// Things that look like mistakes but do not stop the server.
+    pub warnings: Vec<String>,
+}
+
+/// The versions that a model's labels stand for.
+pub type Labels = BTreeMap<String, i64>;
+
+/// How a model was asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Membership {
+    /// The user named it, so start-up stops if it does not load.
+    Named,
+    /// TF Serving's flags or model list name it, so its files may come later.
+    Listed,
+    /// It is in a repository, so a call may load or unload it.
+    Repository,
+}
+
+/// A model whose folder or configuration cannot be used as it is now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Broken {
+    pub name: String,
+    pub membership: Membership,
+    pub error: ConfigError,
+    /// Nothing in the folder says that it is meant to be a model.
+    pub may_be_stray: bool,
+}
+
+/// One `shared_name`. A thread count of `None` follows from the usable cores.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PoolConfig {
+    pub shared_name: String,
+    /// The CPU, or one or more GPUs.
+    pub devices: Vec<Device>,
+    pub num_batch_threads: Option<usize>,
+    pub intra_op_threads: Option<usize>,
+    pub queues: Vec<QueueConfig>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct QueueConfig {
+    pub batching_queue: String,
+    /// The model entries that share this queue's batches. There is at least one.
+    pub model_names: Vec<String>,
+    pub version: i64,
+    pub membership: Membership,
+    pub source: Source,
+    pub declared: Declared,
+    pub settings: jitney_batcher::Settings,
+    /// For this setting and the next, `None` lets the probe decide.
+    pub merge_requests: Option<bool>,
+    pub pad_variable_length_inputs: Option<bool>,
+    /// `None` lets the device decide.
+    pub few_shapes: Option<bool>,
+    pub pad_values: Option<Constants>,
+    pub captured_inputs: Option<Constants>,
+    pub sample_inputs: Option<SampleInputs>,
+    pub text: TextConfig,
+    pub origins: Origins,
+}
+
+/// Values for named inputs. They get their types later, from the model's signature.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Constants {
+    /// Each input's value, as JSON.
+    pub values: BTreeMap<String, String>,
+    pub origin: Origin,
+}
+
+/// A file of request bodies.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SampleInputs {
+    pub path: PathBuf,
+    pub origin: Origin,
+}
+
+impl Constants {
+    /// The values as a TOML file would hold them.
+    pub fn to_toml(&self) -> toml::Value {
+        self.values
+            .iter()
+            .filter_map(|(name, json)| Some((name.clone(), value::from_json(json)?)))
+            .collect::<toml::Table>()
+            .into()
+    }
+}
+
+impl Config {
+    /// The names of the repositories' models. A name may repeat.
+    pub fn repository_models(&self) -> impl Iterator<Item = &String> {
+        let queues = self.pools.iter().flat_map(|pool| &pool.queues);
+        let usable = queues.flat_map(|queue| queue.model_names.iter().map(|name| (name, queue.membership)));
+        let broken = self.broken.iter().filter(|it| !it.may_be_stray).map(|it| (&it.name, it.membership));
+        usable
+            .chain(broken)
+            .filter(|(_, membership)| *membership == Membership::Repository)
+            .map(|(name, _)| name)
+    }
+
+    /// The GPUs of the pools that have a model to load at start-up.
+    pub fn start_up_gpus(&self) -> Vec<Device> {
+        let is_wanted = |queue: &QueueConfig| {
+            let named =
+                self.server.start_up_models.as_ref().filter(|_| queue.membership == Membership::Repository);
+            named.is_none_or(|names| names.contains(&queue.model_names[0]))
+        };
+        let pools = self.pools.iter().filter(|pool| pool.queues.iter().any(is_wanted));
+        pools.flat_map(|pool| pool.devices.clone()).filter(|&device| device != Device::Cpu).collect()
+    }
+}
+
+/// A pool's name keeps its letter case, except that `default` is recognised in any case.
+pub(crate) fn pool_name(name: &str) -> &str {
+    if name.eq_ignore_ascii_case(DEFAULT_POOL) { DEFAULT_POOL } else { name }
+}

@@ -1,0 +1,12 @@
+//! Single values, their parsers, and errors that say where a value came from.
+
+mod error;
+mod kind;
+mod pooling;
+mod version_policy;
+
+pub use error::{ConfigError, Origin};
+pub use jitney_engine::Device;
+pub(crate) use kind::{Kind, Value, from_json, text};
+pub use pooling::Pooling;
+pub(crate) use version_policy::{VersionPolicy, version_number};
