@@ -23,7 +23,7 @@
 //! ```
 //!
 //! # Promises
-//! - Every admitted request is answered exactly once: through errors, panics and shutdown.
+//! - Every admitted request is answered exactly once, even through errors, panics and shutdown.
 //! - A caller gets its own rows, in order. Every output's first axis is checked before it is cut.
 //! - A request that fails the batch function fails alone: its batch is halved and run again without it.
 //! - A request that cannot be admitted is refused at once. Nothing here blocks an async thread, except
@@ -31,50 +31,17 @@
 //! - A caller is answered when its deadline falls due, even while every worker is busy.
 //! - An idle pool uses no CPU, and replies can be awaited on any executor.
 
-#[path = "runtime/builder.rs"]
-mod builder;
-#[path = "cost/curve.rs"]
+// Each folder uses only the folders before it: `types`, `cost`, `policy`, `runtime`.
 mod cost;
-#[path = "runtime/driver.rs"]
-mod driver;
-#[path = "types/error.rs"]
-mod error;
-#[path = "types/function.rs"]
-mod function;
-#[path = "runtime/handle.rs"]
-mod handle;
-#[path = "types/task.rs"]
-mod job;
-#[path = "types/layout.rs"]
-mod layout;
-#[path = "types/observer.rs"]
-mod observer;
 mod policy;
-#[path = "runtime/pool.rs"]
-mod pool;
-#[path = "runtime/calibrate.rs"]
-mod rehearsal;
-#[path = "types/request.rs"]
-mod request;
-#[path = "runtime/running.rs"]
-mod riders;
-#[path = "runtime/execute.rs"]
-mod run;
-#[path = "types/settings.rs"]
-mod settings;
-#[path = "cost/stopwatch.rs"]
-mod stopwatch;
-#[path = "types/ticket.rs"]
-mod ticket;
+mod runtime;
+mod types;
 
-pub use builder::QueueBuilder;
 pub use cost::{CostCurve, CostPoint};
-pub use error::{BoxError, Error, OutOfMemory, SetupError, TimeLimit};
-pub use function::{BatchFunction, Interrupter};
-pub use handle::{Backlog, Queue, ReplyFuture};
 pub use jitney_tensor::{DataType, Element, Strings, Tensor, TensorError, UnknownDataType, bf16, f16};
-pub use observer::{BatchReport, Observer, Reason};
 pub use policy::Limits;
-pub use pool::Pool;
-pub use request::{Reply, Request};
-pub use settings::{PaddingPolicy, Settings, SettingsError};
+pub use runtime::{Backlog, Pool, Queue, QueueBuilder, ReplyFuture};
+pub use types::{
+    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, PaddingPolicy, Reason,
+    Reply, Request, Settings, SettingsError, SetupError, TimeLimit,
+};

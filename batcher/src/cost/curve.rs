@@ -2,30 +2,30 @@
 
 use std::time::Duration;
 
-/// At the knee, a run's fixed cost is this share of its time. Rounding the size can make it 3.5%, which must leave
-/// the default within 5% of any larger batch.
-const KNEE_SHARE: f64 = 0.025;
-/// How many times the best cost per row counts as slower.
-const CLIFF: f64 = 1.1;
-/// Sizes double until a run takes this long, and at least up to these rows.
+/// The knee is the batch size at which a run's fixed cost is this fraction of its time. Rounding the size can make
+/// that 3.5%, which still leaves the default within 5% of any larger batch.
+const KNEE_FRACTION: f64 = 0.025;
+/// A size counts as slower if it costs this many times the best cost per row.
+const SLOWER: f64 = 1.1;
+/// Sizes stop doubling once a run takes longer than one of these times, and has at least that many rows.
 const LONG_RUNS: [(Duration, usize); 2] = [(Duration::from_millis(25), 4), (Duration::from_millis(500), 2)];
-const MOST_PASSES: usize = 7;
+const MAX_PASSES: usize = 7;
 /// No further pass starts after this long.
 const BUDGET: Duration = Duration::from_millis(400);
 
-/// How far measuring goes, and so the largest batches that it can choose.
+/// The largest batches that calibration measures, and so the largest that it can choose.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Reach {
+pub(crate) struct SizeBounds {
     pub rows: usize,
     pub tokens: usize,
-    /// Of a measured batch's inputs. Runtimes keep the memory that their largest run needed.
+    /// This bounds a batch's inputs, since runtimes keep the memory that their largest run needed.
     pub bytes: usize,
-    /// Of the run at a second length. It must be large enough for its tokens to show.
+    /// The rows of the run at a second length. There must be enough for the cost of its tokens to show.
     rows_at_other_length: usize,
 }
 
-impl Reach {
-    /// Beyond this, a CPU gains next to nothing.
+impl SizeBounds {
+    /// A CPU gains almost nothing from larger batches.
     pub const USUAL: Self = Self { rows: 64, tokens: 4096, bytes: 4 << 20, rows_at_other_length: 1 };
     pub const LARGE: Self = Self { rows: 256, tokens: 16_384, bytes: 128 << 20, rows_at_other_length: 32 };
 }
@@ -33,11 +33,11 @@ impl Reach {
 /// Run time against rows and length: a fixed cost, plus one for each row and one for each token.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CostCurve {
-    // In seconds.
+    // These three are in seconds.
     pub(crate) fixed: f64,
     pub(crate) per_row: f64,
     pub(crate) per_token: f64,
-    pub(crate) reach: Reach,
+    pub(crate) bounds: SizeBounds,
     points: Vec<CostPoint>,
 }
 
@@ -46,7 +46,7 @@ pub struct CostCurve {
 #[non_exhaustive]
 pub struct CostPoint {
     pub rows: usize,
-    /// 0 if the queue knows of no length.
+    /// This is 0 if the queue has no length axis.
     pub length: usize,
     pub time: Duration,
 }
@@ -56,7 +56,7 @@ impl CostCurve {
     /// [`large_batches`](crate::QueueBuilder::large_batches).
     #[doc(hidden)]
     pub fn most_rows(large_batches: bool) -> usize {
-        if large_batches { Reach::LARGE } else { Reach::USUAL }.rows
+        if large_batches { SizeBounds::LARGE } else { SizeBounds::USUAL }.rows
     }
 
     #[cfg(test)]
@@ -64,20 +64,20 @@ impl CostCurve {
         duration(self.seconds(rows as f64, length as f64))
     }
 
-    /// What the curve was fitted to.
+    /// The measurements that the curve was fitted to.
     pub fn points(&self) -> &[CostPoint] {
         &self.points
     }
 
     pub(crate) fn new(fixed: f64, per_row: f64, per_token: f64) -> Self {
-        Self { fixed, per_row, per_token, reach: Reach::USUAL, points: Vec::new() }
+        Self { fixed, per_row, per_token, bounds: SizeBounds::USUAL, points: Vec::new() }
     }
 
-    /// `run` times some rows of some length, and gives `None` if the function fails on them. `length` is one
-    /// that it is known to take.
+    /// `run` times a batch of the given rows and length, and returns `None` if the function fails on it. The function
+    /// is known to accept `length`.
     pub(crate) fn measure(
-        reach: Reach,
-        most_rows: usize,
+        bounds: SizeBounds,
+        max_rows: usize,
         length: usize,
         mut run: impl FnMut(usize, usize) -> Option<Duration>,
     ) -> Option<Self> {
@@ -85,22 +85,22 @@ impl CostCurve {
         let is_long =
             |last: &CostPoint| LONG_RUNS.iter().any(|&(time, rows)| last.time > time && last.rows >= rows);
         let mut points = vec![point(1, length)?];
-        while let Some(last) = points.last().filter(|last| 2 * last.rows <= most_rows && !is_long(last))
+        while let Some(last) = points.last().filter(|last| 2 * last.rows <= max_rows && !is_long(last))
             && let Some(next) = point(2 * last.rows, length)
         {
             points.push(next);
         }
-        if points.len() == 1 && most_rows > 1 {
+        if points.len() == 1 && max_rows > 1 {
             return None;
         }
         let other_length = if length < 64 { 16 * length } else { length / 4 };
-        let rows = reach.rows_at_other_length.min(points[points.len() - 1].rows);
+        let rows = bounds.rows_at_other_length.min(points[points.len() - 1].rows);
         points.extend((length > 0).then(|| point(rows, other_length)).flatten());
 
-        // Noise only adds time, and passes over all the sizes spread a slow spell over all of them. The first
-        // pass pays for growing buffers, so there is always a second.
+        // Noise only adds time, so each size keeps its fastest run. Measuring in passes keeps a slow spell from hitting
+        // only one size. The first pass pays for growing buffers, so there is always a second.
         let mut spent = Duration::ZERO;
-        for _ in 1..MOST_PASSES {
+        for _ in 1..MAX_PASSES {
             for best in &mut points {
                 let time = point(best.rows, best.length)?.time;
                 best.time = best.time.min(time);
@@ -110,40 +110,40 @@ impl CostCurve {
                 break;
             }
         }
-        Some(Self::fit(points, reach))
+        Some(Self::fit(points, bounds))
     }
 
-    /// A line through the runs at the first length. A run of another length then says how much of the slope is
+    /// Fits a line to the runs at the first length. A run of another length then says how much of the slope is
     /// due to tokens.
-    fn fit(points: Vec<CostPoint>, reach: Reach) -> Self {
+    fn fit(points: Vec<CostPoint>, bounds: SizeBounds) -> Self {
         let first = points[0];
         let (fixed, slope) = line(points.iter().filter(|point| point.length == first.length));
-        let most_per_token = if first.length == 0 { 0.0 } else { slope / first.length as f64 };
+        let max_per_token = if first.length == 0 { 0.0 } else { slope / first.length as f64 };
         let per_token =
-            points.iter().find(|point| point.length != first.length).map_or(most_per_token, |other| {
+            points.iter().find(|point| point.length != first.length).map_or(max_per_token, |other| {
                 let alike = points.iter().find(|point| point.rows == other.rows).unwrap_or(&first);
                 let more_time = other.time.as_secs_f64() - alike.time.as_secs_f64();
                 (more_time / (other.length as f64 - first.length as f64) / other.rows as f64)
-                    .clamp(0.0, most_per_token)
+                    .clamp(0.0, max_per_token)
             });
-        Self { fixed, per_row: (slope - per_token * first.length as f64).max(0.0), per_token, reach, points }
+        Self { fixed, per_row: (slope - per_token * first.length as f64).max(0.0), per_token, bounds, points }
     }
 
     pub(crate) fn seconds(&self, rows: f64, length: f64) -> f64 {
         self.fixed + rows * (self.per_row + length * self.per_token)
     }
 
-    /// The rows past which a larger batch saves little, even if they are short.
+    /// The number of rows past which a larger batch saves little, even if the rows are short.
     pub(crate) fn knee_rows(&self) -> usize {
-        self.knee(self.per_row + self.per_token).min(self.rows_before_a_cliff().unwrap_or(self.reach.rows))
+        self.knee(self.per_row + self.per_token).min(self.last_efficient_size().unwrap_or(self.bounds.rows))
     }
 
-    /// A line cannot show a batch outgrowing a cache. This is the last size before every larger one is slower per row.
-    fn rows_before_a_cliff(&self) -> Option<usize> {
+    /// The last size before every larger one is slower per row. A line cannot show a batch outgrowing a cache.
+    fn last_efficient_size(&self) -> Option<usize> {
         let sizes = self.points.iter().filter(|point| point.length == self.points[0].length);
         let per_row = |point: &CostPoint| point.time.as_secs_f64() / point.rows as f64;
         let best = sizes.clone().map(per_row).reduce(f64::min)?;
-        let last_good = sizes.clone().rfind(|point| per_row(point) <= CLIFF * best)?;
+        let last_good = sizes.clone().rfind(|point| per_row(point) <= SLOWER * best)?;
         // One slow size may be noise.
         (sizes.filter(|point| point.rows > last_good.rows).count() > 1).then_some(last_good.rows)
     }
@@ -152,14 +152,14 @@ impl CostCurve {
         self.knee(self.per_token)
     }
 
-    /// The nearest power of two, so that noise seldom changes it from one start to the next.
+    /// Rounds to the nearest power of two, so that noise seldom changes it from one start to the next.
     fn knee(&self, per_unit: f64) -> usize {
-        let units = self.fixed / per_unit * (1.0 - KNEE_SHARE) / KNEE_SHARE;
+        let units = self.fixed / per_unit * (1.0 - KNEE_FRACTION) / KNEE_FRACTION;
         if per_unit > 0.0 { units.log2().round().exp2().max(1.0) as usize } else { usize::MAX }
     }
 }
 
-/// The intercept and the slope, neither negative. Errors count relative to the time, as noise does.
+/// Fits an intercept and a slope, neither negative. It minimises relative error, since noise grows with the time.
 fn line<'a>(points: impl Iterator<Item = &'a CostPoint> + Clone) -> (f64, f64) {
     let sum = |term: fn(f64, f64) -> f64| -> f64 {
         let weighted = |point: &CostPoint| {
@@ -175,7 +175,7 @@ fn line<'a>(points: impl Iterator<Item = &'a CostPoint> + Clone) -> (f64, f64) {
     if points.clone().count() > 1 && intercept > 0.0 { (intercept, slope) } else { (0.0, products / squares) }
 }
 
-/// Callers choose sizes, so a prediction can be absurd. A year is as good as any longer time, and safe to add.
+/// Callers choose sizes, so a prediction can be absurd. Capping it at a year keeps sums from overflowing.
 pub(crate) fn duration(seconds: f64) -> Duration {
     Duration::from_nanos((seconds.min(365.0 * 86_400.0) * 1e9) as u64)
 }
@@ -187,7 +187,7 @@ mod tests {
     /// Measures `truth` on a machine where a third of the runs take up to three times as long.
     fn measure(truth: &CostCurve, length: usize, seed: u64) -> (CostCurve, Duration) {
         let (mut random, mut spent) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
-        let found = CostCurve::measure(Reach::USUAL, 64, length, |rows, length| {
+        let found = CostCurve::measure(SizeBounds::USUAL, 64, length, |rows, length| {
             let noise = 1.0 + random.f64() * if random.u8(..3) == 0 { 2.0 } else { 0.02 };
             spent += truth.run_time(rows, length).mul_f64(noise);
             Some(truth.run_time(rows, length).mul_f64(noise))
@@ -217,11 +217,11 @@ mod tests {
     }
 
     #[test]
-    fn a_large_reach_finds_tokens_that_one_row_would_hide() {
+    fn larger_bounds_find_tokens_that_one_row_would_hide() {
         // The device is so wide that 512 tokens cost no more than one.
         let run =
             |rows: usize, length: usize| Some(Duration::from_micros((rows * length).max(512) as u64 + 1000));
-        let curve = CostCurve::measure(Reach::LARGE, 256, 8, run).unwrap();
+        let curve = CostCurve::measure(SizeBounds::LARGE, 256, 8, run).unwrap();
         assert_eq!(curve.knee_rows(), 256);
         assert!(curve.per_token > 0.5e-6, "{curve:?}");
     }
@@ -231,7 +231,7 @@ mod tests {
     fn batches_stop_short_of_sizes_that_are_slower_per_row() {
         let knee = |micros: [u64; 7]| {
             let run = |rows: usize, _| Some(Duration::from_micros(micros[rows.ilog2() as usize]));
-            CostCurve::measure(Reach::USUAL, 64, 0, run).unwrap().knee_rows()
+            CostCurve::measure(SizeBounds::USUAL, 64, 0, run).unwrap().knee_rows()
         };
         assert_eq!(knee([180, 160, 203, 385, 943, 1886, 3925]), 8);
         assert_eq!(knee([180, 160, 203, 385, 750, 1480, 3925]), 64);
@@ -240,11 +240,14 @@ mod tests {
     #[test]
     fn a_slow_function_gets_few_runs_and_one_that_fails_gets_no_curve() {
         let mut runs = Vec::new();
-        CostCurve::measure(Reach::USUAL, 64, 0, |rows, _| {
+        CostCurve::measure(SizeBounds::USUAL, 64, 0, |rows, _| {
             runs.push(rows);
             Some(Duration::from_secs(rows as u64))
         });
         assert_eq!(runs, [1, 2, 1, 2]);
-        assert_eq!(CostCurve::measure(Reach::USUAL, 64, 0, |rows, _| (rows == 1).then_some(BUDGET)), None);
+        assert_eq!(
+            CostCurve::measure(SizeBounds::USUAL, 64, 0, |rows, _| (rows == 1).then_some(BUDGET)),
+            None
+        );
     }
 }

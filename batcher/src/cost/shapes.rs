@@ -1,19 +1,19 @@
 //! Chooses a few batch sizes and lengths to pad to, for a device on which each new shape is slow the first time.
 //!
-//! Going down from the largest, a smaller shape is kept only if it is clearly quicker than the last one kept. So no
-//! shape is spent where a run's fixed cost hides the difference.
+//! Going down from the largest, a smaller shape is kept only if it is clearly quicker than the last one kept. So
+//! there are few shapes where a run's fixed cost hides the difference between them.
 
-use crate::CostCurve;
+use super::CostCurve;
 
-/// Each is at most half as long again as the last, which bounds the padding. A longer row runs at its own length.
+/// From 16 on, each is at most 1.5 times the last, which bounds the padding. A longer row runs at its own length.
 pub(crate) const LENGTHS: [usize; 12] = [8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512];
-/// The share of the larger shape's time that the smaller may take.
+/// A smaller shape is kept if it takes at most this fraction of the larger one's time.
 const CLEARLY_QUICKER: f64 = 0.8;
-/// The curve is measured on few runs and may be too flat, so it is never trusted to leave a wider gap.
+/// The curve is measured on few runs and may be too flat, so a shape this many times smaller is always kept.
 const WIDEST_STEP: usize = 4;
 
-/// Up to `most` rows of this `length`. There is always 1, so that a lone caller pays for no padding.
-pub(super) fn batch_sizes(curve: &CostCurve, most: usize, length: usize) -> Vec<usize> {
+/// Chooses sizes up to `most` rows of this `length`. They include 1, so that a lone caller pays for no padding.
+pub(crate) fn batch_sizes(curve: &CostCurve, most: usize, length: usize) -> Vec<usize> {
     let smaller = (1..usize::BITS).rev().map(|power| 1 << power).filter(|&size| size < most);
     let time = |size: usize| curve.seconds(size as f64, length as f64);
     let mut sizes = thin(most, smaller, |size, last| time(size) / time(last));
@@ -23,8 +23,8 @@ pub(super) fn batch_sizes(curve: &CostCurve, most: usize, length: usize) -> Vec<
     sizes
 }
 
-/// Up to `longest`. `full` gives the rows of a full batch of some length.
-pub(super) fn lengths(curve: &CostCurve, longest: usize, full: impl Fn(usize) -> usize) -> Vec<usize> {
+/// Chooses lengths up to `longest`. `full` gives the rows of a full batch of some length.
+pub(crate) fn lengths(curve: &CostCurve, longest: usize, full: impl Fn(usize) -> usize) -> Vec<usize> {
     let smaller = LENGTHS.into_iter().rev().filter(|&length| length < longest);
     thin(longest, smaller, |length, last| {
         let time = |length| curve.seconds(full(last) as f64, length as f64);
@@ -36,11 +36,11 @@ pub(super) fn lengths(curve: &CostCurve, longest: usize, full: impl Fn(usize) ->
 fn thin(
     largest: usize,
     smaller: impl Iterator<Item = usize>,
-    share: impl Fn(usize, usize) -> f64,
+    time_ratio: impl Fn(usize, usize) -> f64,
 ) -> Vec<usize> {
     let mut kept = vec![largest];
     for candidate in smaller {
-        if share(candidate, kept[0]) <= CLEARLY_QUICKER || WIDEST_STEP * candidate <= kept[0] {
+        if time_ratio(candidate, kept[0]) <= CLEARLY_QUICKER || WIDEST_STEP * candidate <= kept[0] {
             kept.insert(0, candidate);
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cpu_time::ThreadTime;
 
-/// Work that never slept took its CPU time. Work that did may have waited for a device, so it takes the clock's.
+/// Returns the CPU time of work that never slept. Work that slept may have waited for a device, so it gets wall time.
 pub(crate) fn undisturbed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let (sleeps_before, cpu, clock) = (sleeps(), ThreadTime::now(), Instant::now());
     let result = work();
@@ -14,7 +14,7 @@ pub(crate) fn undisturbed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (result, if never_slept { cpu.min(clock) } else { clock })
 }
 
-/// How often this thread has given up its core.
+/// Counts this thread's voluntary context switches.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn sleeps() -> Option<libc::c_long> {

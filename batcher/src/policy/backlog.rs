@@ -1,93 +1,93 @@
-//! Running totals of what waits, by priority, so that admission never has to walk a queue.
+//! Running totals of the waiting requests, by priority, so that admission never has to walk a queue.
 
-use super::{LEAST_URGENT, Level, Rules, Task};
-
-/// Callers choose shapes, and an empty tensor can have any. This keeps the totals from overflowing.
-const LONGEST: usize = 1 << 20;
+use super::config::QueueConfig;
+use crate::types::{LEAST_URGENT, Level, Task, TaskSize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Amount {
-    pub rows: u64,
+    pub tasks: usize,
+    pub rows: usize,
     pub tokens: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Tally {
-    pub tasks: u64,
+pub(super) struct Totals {
+    pub requests: usize,
     pub whole: Amount,
-    /// What the tasks run before they give way: up to a batch each.
-    pub turn: Amount,
+    /// What the requests run before they go to the back of the line, which is up to one batch each.
+    pub next_batch: Amount,
 }
 
-#[derive(Debug, Clone, Default)]
-pub(super) struct Tallies {
-    pub total: Tally,
-    levels: [Tally; LEAST_URGENT as usize + 1],
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    pub total: Totals,
+    levels: [Totals; LEAST_URGENT as usize + 1],
 }
 
 impl Amount {
-    fn new(rows: usize, length: usize) -> Self {
-        let rows = rows.min(1 << 24) as u64;
-        Self { rows, tokens: rows * length.min(LONGEST) as u64 }
+    pub fn of(TaskSize { rows, length, .. }: TaskSize) -> Self {
+        // An empty tensor can have any shape, so the factors are capped to keep sums from overflowing.
+        Self { tasks: 1, rows, tokens: rows.min(1 << 24) as u64 * length.min(1 << 20) as u64 }
     }
 
     pub fn mean_length(self) -> usize {
-        self.tokens.checked_div(self.rows).unwrap_or(0) as usize
-    }
-}
-
-impl Tally {
-    pub fn of(task: &impl Task, rules: &Rules) -> Self {
-        let (rows, length) = (task.rows(), task.length());
-        let may_split = rows > 1 && rules.settings.enable_large_batch_splitting && !task.is_alone();
-        let turn = if may_split { rows.min(rules.rows_at_length(length)) } else { rows };
-        Self { tasks: 1, whole: Amount::new(rows, length), turn: Amount::new(turn, length) }
+        self.tokens.checked_div(self.rows as u64).unwrap_or(0) as usize
     }
 
+    /// Only a request that is too large to admit can make the sums wrap.
     pub fn plus(self, other: Self) -> Self {
-        self.combine(other, u64::wrapping_add)
+        let (rows, tokens) = (self.rows.wrapping_add(other.rows), self.tokens.wrapping_add(other.tokens));
+        Self { tasks: self.tasks + other.tasks, rows, tokens }
     }
 
     pub fn minus(self, other: Self) -> Self {
-        self.combine(other, u64::wrapping_sub)
-    }
-
-    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
-        let amount = |a: Amount, b: Amount| Amount {
-            rows: operation(a.rows, b.rows),
-            tokens: operation(a.tokens, b.tokens),
-        };
-        Self {
-            tasks: operation(self.tasks, other.tasks),
-            whole: amount(self.whole, other.whole),
-            turn: amount(self.turn, other.turn),
-        }
+        let tokens = self.tokens.wrapping_sub(other.tokens);
+        Self { tasks: self.tasks - other.tasks, rows: self.rows - other.rows, tokens }
     }
 }
 
-impl Tallies {
-    pub fn add(&mut self, level: Level, tally: Tally) {
-        self.total = self.total.plus(tally);
-        self.levels[level as usize] = self.levels[level as usize].plus(tally);
+impl Totals {
+    /// Counts a request that has one task.
+    pub fn of(task: &Task, config: &QueueConfig) -> Self {
+        let mut next_batch = task.size;
+        if next_batch.rows > 1 && config.may_split(task) {
+            next_batch.rows = next_batch.rows.min(config.rows_at_length(next_batch.length));
+        }
+        Self { requests: 1, whole: Amount::of(task.size), next_batch: Amount::of(next_batch) }
     }
 
-    pub fn remove(&mut self, level: Level, tally: Tally) {
-        self.add(level, Tally::default().minus(tally));
+    pub fn plus(self, other: &Self) -> Self {
+        let (whole, next_batch) = (self.whole.plus(other.whole), self.next_batch.plus(other.next_batch));
+        Self { requests: self.requests + other.requests, whole, next_batch }
     }
 
-    /// Follows a part of this backlog from one state to another.
-    pub fn replace(&mut self, before: &Self, after: &Self) {
-        for (level, (before, after)) in (0..).zip(before.levels.iter().zip(&after.levels)) {
-            self.add(level, after.minus(*before));
+    /// Whether some request has several parts left.
+    pub fn has_parts(&self) -> bool {
+        self.whole.tasks > self.requests
+    }
+}
+
+impl Backlog {
+    pub fn add(&mut self, level: Level, added: &Totals) {
+        for totals in [&mut self.total, &mut self.levels[level as usize]] {
+            *totals = totals.plus(added);
         }
     }
 
-    /// What is at this level or a more urgent one.
-    pub fn up_to(&self, level: Level) -> Tally {
+    pub fn remove(&mut self, level: Level, removed: &Totals) {
+        for totals in [&mut self.total, &mut self.levels[level as usize]] {
+            totals.requests -= removed.requests;
+            totals.whole = totals.whole.minus(removed.whole);
+            totals.next_batch = totals.next_batch.minus(removed.next_batch);
+        }
+    }
+
+    /// The totals of this level and the more urgent ones.
+    pub fn up_to(&self, level: Level) -> Totals {
         let same = self.levels[level as usize];
-        if same.tasks == self.total.tasks {
+        if same.requests == self.total.requests {
             return same;
         }
-        self.levels[..level as usize].iter().fold(same, |sum, &tally| sum.plus(tally))
+        self.levels[..level as usize].iter().fold(same, Totals::plus)
     }
 }

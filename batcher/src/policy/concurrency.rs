@@ -1,61 +1,104 @@
-//! Who is calling a queue, which decides whether a batch that is not full should wait for more.
+//! Estimates how many callers a queue has. That decides whether a batch waits for more requests, and how the requests
+//! are divided among the workers.
 //!
-//! The crowd is the most requests that the queue has lately held at once, waiting or running. When that many are
-//! present, nobody else is expected. So a lone caller never waits, and nor does a closed loop that is all here.
+//! The estimate is the recent peak of requests present at once, waiting or running. When that many are present, no
+//! more are expected. So a lone caller never waits, and nor does a closed loop whose callers are all present.
 
 use std::time::Instant;
 
-use crate::cost::duration;
+use super::backlog::Totals;
+use crate::cost::{Forecast, Run, duration};
+use crate::types::Heuristic;
 
-/// The crowd is remembered for one or two rounds of at least this many arrivals.
-const ROUND: usize = 32;
-/// How much of the mean gap each arrival keeps.
-const MEMORY: f64 = 0.9;
-/// The share of a saving that is risked in waiting for it. The wait is certain, and the saving is not.
-const STAKE: f64 = 0.4;
+/// A peak is remembered for one or two windows, each of at least this many arrivals.
+const WINDOW: usize = 32;
+/// The weight of the past in the moving average of the gap between arrivals.
+const DECAY: f64 = 0.9;
+/// A batch waits for at most this fraction of the time that it might save, since the saving is uncertain.
+const WAIT_FRACTION: f64 = 0.4;
+/// Less work than this, in seconds, is not worth waking another worker for.
+const MIN_WORK_PER_WORKER: f64 = 100e-6;
 
 #[derive(Debug, Default)]
-pub(super) struct Crowd {
-    /// In this round and in the last.
+pub(super) struct Concurrency {
+    pub running_batches: usize,
+    running_requests: usize,
+    /// The peaks of this window and the last.
     peaks: [usize; 2],
     arrivals: usize,
-    /// The mean seconds to the next arrival, counting only the time in which somebody was missing. That is the
-    /// plain gap between independent callers, and how soon those of a closed loop come back.
+    /// The mean seconds until the next arrival, counting only the time spent below the peak. For a closed loop, that
+    /// is how soon a caller comes back.
     gap: f64,
-    missing_since: Option<Instant>,
+    below_peak_since: Option<Instant>,
     last_change: Option<Instant>,
 }
 
-impl Crowd {
-    pub fn size(&self) -> usize {
+impl Concurrency {
+    fn peak(&self) -> usize {
         self.peaks[0].max(self.peaks[1])
     }
 
-    /// `present` includes the one that has just arrived.
-    pub fn arrive(&mut self, now: Instant, present: usize) {
+    /// `waiting` includes the request that has just arrived.
+    pub fn arrive(&mut self, now: Instant, waiting: usize) {
+        let present = waiting + self.running_requests;
         self.arrivals += 1;
-        if self.arrivals > ROUND.max(4 * self.size()) {
+        if self.arrivals > WINDOW.max(4 * self.peak()) {
             (self.peaks, self.arrivals) = ([0, self.peaks[0]], 0);
         }
         self.peaks[0] = self.peaks[0].max(present);
-        if let Some(since) = self.missing_since {
-            self.gap = MEMORY * self.gap + (1.0 - MEMORY) * (now - since).as_secs_f64();
+        if let Some(since) = self.below_peak_since {
+            self.gap = DECAY * self.gap + (1.0 - DECAY) * (now - since).as_secs_f64();
         }
-        self.missing_since = (present < self.size()).then_some(now);
+        self.below_peak_since = (present < self.peak()).then_some(now);
         self.last_change = Some(now);
     }
 
-    pub fn leave(&mut self, now: Instant) {
-        self.missing_since.get_or_insert(now);
+    pub fn start_batch(&mut self, requests: usize) {
+        self.running_batches += 1;
+        self.running_requests += requests;
+    }
+
+    pub fn finish_batch(&mut self, now: Instant, requests: usize) {
+        self.running_batches -= 1;
+        self.running_requests -= requests;
+        self.below_peak_since.get_or_insert(now);
         self.last_change = Some(now);
     }
 
-    /// Until when `waiting` requests should wait for one more, if at all.
-    ///
-    /// One more takes a share of the run's `fixed_cost` off each of them, so it is worth that cost divided by their
-    /// number. They wait if somebody usually comes within their stake in that, and for no longer.
-    pub fn worth_waiting_until(&self, waiting: usize, present: usize, fixed_cost: f64) -> Option<Instant> {
-        let worth = STAKE * fixed_cost / waiting as f64;
-        (present < self.size() && self.gap < worth).then_some(self.last_change? + duration(worth))
+    /// Until when the `waiting` requests should wait for one more, if they should.
+    pub fn wait_until(&self, waiting: &Totals, free_workers: usize, forecast: &Forecast) -> Option<Instant> {
+        let present = waiting.requests + self.running_requests;
+        // There is no need to wait if each absent caller could have a free worker of its own.
+        if present + free_workers > self.peak() || !Heuristic::WaitForCallers.is_on() {
+            return None;
+        }
+        // One more request saves a run's fixed cost, and delays every request that is waiting.
+        let longest_wait = WAIT_FRACTION * forecast.fixed_cost() / waiting.requests as f64;
+        let per_worker = || self.divide(self.peak(), MIN_WORK_PER_WORKER, waiting, free_workers, forecast);
+        let pays = self.gap < longest_wait && waiting.requests < per_worker().ceil() as usize;
+        pays.then_some(self.last_change? + duration(longest_wait))
+    }
+
+    /// The most tasks that one worker takes. Without a limit, one worker would take them all while others sat idle.
+    pub fn tasks_per_worker(&self, waiting: &Totals, free_workers: usize, forecast: &Forecast) -> usize {
+        // Leaving tasks to another worker costs one more run, so each worker must get at least that much work.
+        let min_work = MIN_WORK_PER_WORKER.max(forecast.fixed_cost());
+        let present = waiting.whole.tasks + self.running_requests;
+        let of_present = self.divide(present, min_work, waiting, free_workers, forecast);
+        if waiting.has_parts() {
+            return of_present.ceil() as usize;
+        }
+        let of_peak = self.divide(self.peak(), MIN_WORK_PER_WORKER, waiting, free_workers, forecast);
+        of_peak.ceil().min(of_present.round()) as usize
+    }
+
+    /// Divides `tasks` tasks like the `waiting` ones among the workers, giving each at least `min_work` seconds.
+    fn divide(&self, tasks: usize, min_work: f64, waiting: &Totals, free: usize, forecast: &Forecast) -> f64 {
+        let next = waiting.next_batch;
+        let one_task = Run::new(next.rows as f64 / next.tasks as f64, next.mean_length());
+        let work = tasks as f64 * (forecast.seconds(one_task) - forecast.fixed_cost());
+        let available = if Heuristic::DivideAmongWorkers.is_on() { free + self.running_batches } else { 1 };
+        let workers = ((work / min_work) as usize).clamp(1, available);
+        (tasks as f64 / workers as f64).max(1.0)
     }
 }

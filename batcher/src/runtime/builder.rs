@@ -5,10 +5,13 @@ use std::sync::Arc;
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::{
-    BatchFunction, BoxError, Observer, Pool, Queue, Request, Settings, SetupError, Tensor, cost::Reach,
-    handle::EmptyOutputs, layout::Layout, policy::Rules, rehearsal::Rehearsal, run::Runner,
-};
+use super::calibrate::Calibration;
+use super::execute::Executor;
+use super::handle::{EmptyOutputs, Queue};
+use super::pool::Pool;
+use crate::cost::SizeBounds;
+use crate::policy::QueueConfig;
+use crate::types::{BatchFunction, BoxError, Layout, Observer, Request, Settings, SetupError, Tensor};
 
 /// A queue that is being described. [`Pool::add_queue`] starts one. Inputs and outputs are named by position.
 #[must_use]
@@ -22,36 +25,38 @@ pub struct QueueBuilder<'a> {
     empty_outputs: Option<EmptyOutputs>,
     example: Option<Request>,
     idle_workers: usize,
-    reach: Reach,
+    bounds: SizeBounds,
     few_shapes: Option<Progress<'a>>,
 }
 
 type Progress<'a> = Box<dyn FnMut(usize, usize) + 'a>;
 
-impl<'a> QueueBuilder<'a> {
-    pub(crate) fn new(pool: &'a Pool, batching_queue: String) -> Self {
-        let (settings, layout) = Default::default();
-        Self {
-            pool,
-            batching_queue,
-            settings,
-            layout,
+impl Pool {
+    /// Starts to describe a new queue.
+    pub fn add_queue(&self, batching_queue: impl Into<String>) -> QueueBuilder<'_> {
+        QueueBuilder {
+            pool: self,
+            batching_queue: batching_queue.into(),
+            settings: Settings::default(),
+            layout: Layout::default(),
             captured: Vec::new(),
             observer: None,
             empty_outputs: None,
             example: None,
             idle_workers: 1,
-            reach: Reach::USUAL,
+            bounds: SizeBounds::USUAL,
             few_shapes: None,
         }
     }
+}
 
-    /// They are checked by [`build`](Self::build).
+impl<'a> QueueBuilder<'a> {
+    /// Sets the queue's settings, which [`build`](Self::build) checks.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
 
-    /// Constants that the batch function gets whole, after the requests' inputs.
+    /// Sets constants that the batch function gets whole, after the requests' inputs.
     pub fn captured_inputs(self, captured: Vec<Tensor>) -> Self {
         Self { captured, ..self }
     }
@@ -77,26 +82,26 @@ impl<'a> QueueBuilder<'a> {
     }
 
     /// Has [`build`](Self::build) time the batch function on batches of this request's first row, for about half a
-    /// second at most unless single runs are that long. The curve gives the batch size if none is set, and says when
-    /// waiting pays. Without one, batches never wait, and cost is learnt from live runs alone.
+    /// second at most unless single runs are that long. The resulting curve gives the batch size if none is set, and
+    /// says when to wait. Without it, batches never wait, and cost is learnt from live runs alone.
     pub fn measure_with(self, example: impl Into<Request>) -> Self {
         Self { example: Some(example.into()), ..self }
     }
 
     /// Lets measuring choose up to 256 rows and 16,384 tokens, as suits a GPU, in place of 64 and 4,096.
     pub fn large_batches(self) -> Self {
-        Self { reach: Reach::LARGE, ..self }
+        Self { bounds: SizeBounds::LARGE, ..self }
     }
 
-    /// For a device on which each new shape is slow the first time. With a [measured](Self::measure_with) curve,
+    /// Suits a device on which each new shape is slow the first time. With a [measured](Self::measure_with) curve,
     /// batches are padded to a few sizes and lengths, and [`build`](Self::build) runs each on every worker.
-    /// `progress` hears how many shapes are done, and how many there are.
+    /// `progress` is called with the number of shapes done, and the total.
     pub fn few_shapes(self, progress: impl FnMut(usize, usize) + 'a) -> Self {
         Self { few_shapes: Some(Box::new(progress)), ..self }
     }
 
-    /// Sends a lone caller's batch to [`BatchFunction::run_on_idle_cores`]. It counts as this many `workers` while
-    /// it runs, so that later batches do not fight it for their cores.
+    /// Sends a lone caller's batch to [`BatchFunction::run_on_idle_cores`]. The batch counts as this many `workers`
+    /// while it runs, so that later batches do not compete with it for cores.
     pub fn use_idle_cores(self, workers: usize) -> Self {
         Self { idle_workers: workers, ..self }
     }
@@ -118,54 +123,31 @@ impl<'a> QueueBuilder<'a> {
         self,
         mut factory: impl FnMut(usize) -> Result<F, BoxError>,
     ) -> Result<Queue, SetupError> {
-        let Self {
-            pool,
-            batching_queue,
-            settings,
-            layout,
-            captured,
-            observer,
-            empty_outputs,
-            example,
-            idle_workers,
-            reach,
-            few_shapes,
-        } = self;
+        let Self { pool, settings, layout, captured, observer, .. } = self;
         settings.validate()?;
         let make = |worker| Ok(Box::new(factory(worker)?) as Box<dyn BatchFunction>);
         let functions: Result<Vec<_>, _> = (0..pool.num_batch_threads()).map(make).collect();
         let mut functions = functions.map_err(SetupError::Factory)?;
 
-        let rehearsal = example.map(|it| Rehearsal {
-            example: it.under(&settings),
-            layout: &layout,
-            captured: &captured,
-        });
-        let curve = rehearsal
-            .as_ref()
-            .and_then(|it| it.measure(&mut *functions[0], reach, settings.given_batch_size()));
-        let mut rules = Rules::new(settings, curve);
-        rules.idle_workers = idle_workers;
-        if let Some((rehearsal, progress)) =
-            rehearsal.zip(few_shapes).filter(|_| rules.settings.merge_requests)
+        let example = self.example.map(|example| example.alone_unless_merging(&settings));
+        let calibration =
+            example.map(|example| Calibration { example, layout: &layout, captured: &captured });
+        let size = settings.given_batch_size();
+        let curve = calibration.as_ref().and_then(|it| it.measure(&mut *functions[0], self.bounds, size));
+        let mut config = QueueConfig::new(settings, curve);
+        config.idle_workers = self.idle_workers;
+        if let Some((calibration, progress)) = calibration.zip(self.few_shapes)
+            && config.settings.merge_requests
         {
-            let pads = rules.settings.pad_variable_length_inputs;
-            rules.keep_to_few_shapes(pads.then(|| rehearsal.longest(&mut *functions[0])).flatten());
-            rehearsal.warm_up(&mut functions, &rules, progress);
+            let pads = config.settings.pad_variable_length_inputs;
+            config.keep_to_few_shapes(pads.then(|| calibration.longest(&mut *functions[0])).flatten());
+            calibration.warm_up(&mut functions, &config, progress);
         }
 
         let interrupters = functions.iter().map(|function| function.interrupter()).collect();
-        let functions =
-            functions.into_iter().map(|function| CachePadded::new(Mutex::new(function))).collect();
-        let runner = Runner {
-            functions,
-            interrupters,
-            rules,
-            layout,
-            captured,
-            observer,
-            retries: pool.retries.clone(),
-        };
-        pool.register(batching_queue, Arc::new(runner), empty_outputs)
+        let functions = functions.into_iter().map(|it| CachePadded::new(Mutex::new(it))).collect();
+        let retries = pool.retries.clone();
+        let executor = Executor { functions, interrupters, config, layout, captured, observer, retries };
+        pool.register(self.batching_queue, Arc::new(executor), self.empty_outputs)
     }
 }

@@ -2,59 +2,55 @@
 
 use std::time::Duration;
 
-use crate::{
-    BatchFunction, CostCurve, Error, Request, Tensor, TensorError,
-    cost::Reach,
-    error::catching,
-    layout::Layout,
-    policy::{LENGTHS, Rules},
-    stopwatch::undisturbed,
-};
+use crate::cost::{CostCurve, LENGTHS, SizeBounds, undisturbed};
+use crate::policy::QueueConfig;
+use crate::types::{BatchFunction, Error, Layout, Request, Tensor, TensorError, catching};
 
-pub(crate) struct Rehearsal<'a> {
+pub(crate) struct Calibration<'a> {
     pub example: Request,
     pub layout: &'a Layout,
     pub captured: &'a [Tensor],
 }
 
-impl Rehearsal<'_> {
-    /// `None` if the function fails on the example.
+impl Calibration<'_> {
+    /// Returns `None` if the function fails on the example.
     pub fn measure(
         &self,
         function: &mut dyn BatchFunction,
-        reach: Reach,
+        bounds: SizeBounds,
         given_batch_size: Option<usize>,
     ) -> Option<CostCurve> {
         if let Some(rows) = self.example.alone_as_rows {
             let rows = u32::try_from(rows.max(1)).ok()?;
             let run = |_, _| Some(self.time(function, self.example.inputs.clone())? / rows);
-            return CostCurve::measure(reach, 1, 0, run);
+            return CostCurve::measure(bounds, 1, 0, run);
         }
         let row_bytes: usize =
             self.batch(1, self.length()).ok()?.iter().map(|input| input.bytes().len()).sum();
-        let most_rows =
-            (reach.bytes / row_bytes.max(1)).clamp(2, reach.rows).min(given_batch_size.unwrap_or(usize::MAX));
-        CostCurve::measure(reach, most_rows, self.length(), |rows, length| self.run(function, rows, length))
+        let max_rows = (bounds.bytes / row_bytes.max(1))
+            .clamp(2, bounds.rows)
+            .min(given_batch_size.unwrap_or(usize::MAX));
+        CostCurve::measure(bounds, max_rows, self.length(), |rows, length| self.run(function, rows, length))
     }
 
-    /// The longest of the lengths to pad to that the function takes.
+    /// The longest of the [`LENGTHS`] that the function accepts.
     pub fn longest(&self, function: &mut dyn BatchFunction) -> Option<usize> {
         LENGTHS.into_iter().rev().find(|&length| self.length() > 0 && self.run(function, 1, length).is_some())
     }
 
-    /// Runs each shape on each function, largest first so that memory is set aside once. One that fails is left to
-    /// fail again when a caller needs it.
+    /// Runs each shape on each function, largest first so that memory is allocated once. A failure is ignored
+    /// here, and will be reported to any caller that needs that shape.
     pub fn warm_up(
         &self,
         functions: &mut [Box<dyn BatchFunction>],
-        rules: &Rules,
+        config: &QueueConfig,
         mut progress: impl FnMut(usize, usize),
     ) {
         let own_length = [self.length()];
-        let lengths = if rules.length_buckets.is_empty() { &own_length[..] } else { &rules.length_buckets };
+        let lengths = if config.length_buckets.is_empty() { &own_length[..] } else { &config.length_buckets };
         let shapes = lengths.iter().flat_map(|&length| {
-            let sizes = rules.settings.allowed_batch_sizes.iter();
-            sizes.filter(move |&&rows| rows <= rules.rows_at_length(length)).map(move |&rows| (rows, length))
+            let sizes = config.settings.allowed_batch_sizes.iter();
+            sizes.filter(move |&&rows| rows <= config.rows_at_length(length)).map(move |&rows| (rows, length))
         });
         let mut shapes: Vec<_> = shapes.collect();
         shapes.sort_by_key(|&(rows, length)| std::cmp::Reverse(rows * length.max(1)));
@@ -88,8 +84,8 @@ impl Rehearsal<'_> {
         let resized = |(at, input): (usize, &Tensor)| {
             let Some(_) = input.rows() else { return Ok(input.clone()) };
             let row = input.clone().take_rows(1)?;
-            if length == self.length() { row } else { self.layout.resize(at, &row, length)? }
-                .join([].iter(), rows - 1)
+            let row = if length == self.length() { row } else { self.layout.resize(at, &row, length)? };
+            row.join([].iter(), rows - 1)
         };
         self.example.inputs.iter().enumerate().map(resized).collect()
     }

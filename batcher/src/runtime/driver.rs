@@ -1,40 +1,31 @@
 //! One lock around the policy, and the threads that sleep until it has something for them.
 //!
 //! # Invariants
-//! - While tasks wait and a worker sleeps, one worker is waking, has an alarm set no later than they are due, or
-//!   is running and will look next. Every change to the state ends with `unlock`, or with the worker's own alarm.
+//! - While requests wait and a worker sleeps, some worker will look at them in time: it is waking, has an alarm set no
+//!   later than they are due, or is running a batch. So every change ends with `unlock`, or with the worker's alarm.
 //! - One worker is woken at a time, and it wakes the next if work remains. A burst of requests therefore
 //!   costs one wake-up per batch, not one per request.
-//! - The timekeeper's alarm is no later than any request expires, give or take `TIMEKEEPER_STEP`. It looks at
-//!   every request when it rings, so a request that is answered in time costs no timer.
+//! - The timekeeper's alarm is no later than any request expires, give or take `TIMEKEEPER_STEP`. It checks every
+//!   request when it wakes, so a request that is answered in time costs no timer.
 //! - No caller is woken, and no batch function dropped, while the lock is held.
 
 use std::{
+    mem::take,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use crossbeam::{
-    sync::{Parker, Unparker},
-    utils::Backoff,
-};
-use parking_lot::{Mutex, MutexGuard};
+use super::{execute::Executor, running::RunningBatch};
+use crate::policy::{Arrival, QueueId, Scheduler};
+use crate::types::sync::{self, Mutex, MutexGuard, Parker, Unparker};
+use crate::types::{Batch, Error};
 
-use crate::{
-    Error,
-    job::Job,
-    policy::{Arrival, Batch, BatchQueue, QueueId, Scheduler},
-    request::LaneKey,
-    riders::Riders,
-    run::Runner,
-};
-
-/// The timekeeper rests at least this long, which bounds its share of the lock in a flood of expiries.
+/// The timekeeper sleeps at least this long, which bounds its use of the lock when many requests expire.
 const TIMEKEEPER_STEP: Duration = Duration::from_millis(2);
-/// While batches run, the timekeeper looks this often for those that nobody waits for.
+/// While batches run, the timekeeper checks this often whether their callers have all gone.
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
-/// A few microseconds in all.
-const SPINS: usize = 8;
+
+type PoolScheduler = Scheduler<Arc<Executor>>;
 
 pub(crate) struct Driver {
     state: Mutex<State>,
@@ -43,13 +34,13 @@ pub(crate) struct Driver {
 }
 
 struct State {
-    scheduler: Scheduler<LaneKey, Job, Arc<Runner>>,
-    /// A stack, so that light load stays on the worker whose caches are warm.
+    scheduler: PoolScheduler,
+    /// This is a stack, so that light load stays on the worker whose caches are warm.
     sleepers: Vec<Sleeper>,
     /// The worker that has been woken and has not looked for work yet.
     waking: Option<usize>,
-    /// By worker.
-    riders: Vec<Riders>,
+    /// There is one for each worker.
+    running: Vec<RunningBatch>,
     timekeeper_alarm: Option<Instant>,
     next_watch: Option<Instant>,
     phase: Phase,
@@ -74,7 +65,7 @@ impl Driver {
             scheduler: Scheduler::new(workers.len()),
             sleepers: Vec::new(),
             waking: None,
-            riders: vec![Riders::default(); workers.len()],
+            running: vec![RunningBatch::default(); workers.len()],
             next_watch: None,
             timekeeper_alarm: None,
             phase: Phase::Open,
@@ -83,20 +74,15 @@ impl Driver {
         Self { state: Mutex::new(state), workers, timekeeper: timekeeper.unparker().clone() }
     }
 
-    /// `None` if the pool is closed.
-    pub fn add(&self, runner: Arc<Runner>) -> Option<QueueId> {
-        let queue = BatchQueue::new(runner.rules.clone());
+    /// Returns `None` if the pool is closed.
+    pub fn add(&self, executor: Arc<Executor>) -> Option<QueueId> {
+        let config = executor.config.clone();
         let mut state = self.lock();
-        (state.phase == Phase::Open).then(|| state.scheduler.add(queue, runner))
+        (state.phase == Phase::Open).then(|| state.scheduler.add(config, executor))
     }
 
-    pub fn push(
-        &self,
-        queue: QueueId,
-        now: Instant,
-        arrival: Arrival<LaneKey, Job>,
-        expires: Option<Instant>,
-    ) -> Result<(), Error> {
+    pub fn push(&self, queue: QueueId, now: Instant, arrival: Arrival) -> Result<(), Error> {
+        let expires = arrival.1.first.ticket.expires();
         let mut state = self.lock();
         let due = state.scheduler.push(queue, now, arrival);
         if due.is_ok() && expires.is_some_and(|at| state.timekeeper_alarm.is_none_or(|alarm| at < alarm)) {
@@ -107,29 +93,17 @@ impl Driver {
         due.map(drop)
     }
 
-    pub fn check(&self, queue: QueueId) -> Result<(), Error> {
-        self.change(|scheduler, now| scheduler.check(queue, now))
-    }
-
-    pub fn backlog(&self, queue: QueueId) -> (usize, Duration) {
-        self.change(|scheduler, now| scheduler.backlog(queue, now))
-    }
-
     pub fn has_callers(&self) -> bool {
         let state = self.lock();
-        state.scheduler.has_waiting_tasks()
-            || state.riders.iter().any(|it| it.is_running() && it.abandoned.is_none())
+        state.scheduler.has_waiting_requests()
+            || state.running.iter().any(|it| it.is_running() && it.abandoned_at.is_none())
     }
 
     pub fn stuck_since(&self) -> Option<Instant> {
         let state = self.lock();
-        let running = state.riders.iter().filter(|riders| riders.is_running());
-        let since: Vec<_> = running.map(|riders| riders.abandoned).collect::<Option<_>>()?;
+        let running = state.running.iter().filter(|batch| batch.is_running());
+        let since: Vec<_> = running.map(|batch| batch.abandoned_at).collect::<Option<_>>()?;
         since.into_iter().max().filter(|_| !state.scheduler.has_free_workers())
-    }
-
-    pub fn close(&self, queue: QueueId) {
-        self.change(|scheduler, _| scheduler.close(queue));
     }
 
     pub fn close_all(&self) {
@@ -145,37 +119,37 @@ impl Driver {
         self.timekeeper.unpark();
     }
 
-    /// A worker's whole life.
+    /// The main loop of a worker thread.
     pub fn work(&self, worker: usize, parker: &Parker) {
-        while let Some((batch, runner)) = self.next_batch(worker, parker) {
-            // The policy hears of it before the callers do, or one that came straight back would count twice.
-            if let Some(room) = runner.run(worker, batch, |end| self.lock().finish(worker, end, true)) {
-                self.lock().scheduler.shrink(worker, room);
+        while let Some((batch, executor)) = self.next_batch(worker, parker) {
+            // The policy is told before the callers are, or a caller that came straight back would count twice.
+            if let Some(tokens) = executor.run(worker, batch, |end| self.lock().finish(worker, end, true)) {
+                self.lock().scheduler.shrink(worker, tokens);
             }
         }
-        // Others may have gone back to sleep while this one's batch held their cores.
+        // Other workers may have gone back to sleep while this one's batch used their cores.
         self.workers.iter().for_each(Unparker::unpark);
     }
 
-    /// Sleeps until there is a batch for `worker`. `None` once the pool is closed and empty.
-    fn next_batch(&self, worker: usize, parker: &Parker) -> Option<(Batch<Job>, Arc<Runner>)> {
+    /// Sleeps until there is a batch for `worker`. Returns `None` once the pool is closed and empty.
+    fn next_batch(&self, worker: usize, parker: &Parker) -> Option<(Batch, Arc<Executor>)> {
         loop {
             let mut state = self.lock();
-            let now = Instant::now();
+            let now = sync::now();
             state.finish(worker, now, false);
             state.sleepers.retain(|sleeper| sleeper.worker != worker);
             state.waking.take_if(|waking| *waking == worker);
 
             let pulled = state.scheduler.pull(worker, now);
             let due = state.scheduler.due(now);
-            if let Some((batch, runner)) = &pulled {
-                state.riders[worker].board(&batch.tasks, runner);
+            if let Some((batch, executor)) = &pulled {
+                state.running[worker].start(&batch.tasks, executor);
                 if state.next_watch.is_none() {
                     state.next_watch = Some(now + WATCH_INTERVAL);
                     self.timekeeper.unpark();
                 }
             }
-            if pulled.is_some() || (state.phase != Phase::Open && !state.scheduler.has_waiting_tasks()) {
+            if pulled.is_some() || (state.phase != Phase::Open && !state.scheduler.has_waiting_requests()) {
                 self.unlock(state, due);
                 return pulled;
             }
@@ -186,17 +160,17 @@ impl Driver {
         }
     }
 
-    /// The timekeeper's whole life: it answers callers whose time is up, whatever the workers are doing.
+    /// The main loop of the timekeeper thread. It answers callers whose time is up, whatever the workers are doing.
     pub fn keep_time(&self, parker: &Parker) {
         loop {
             let mut state = self.lock();
-            let (now, mut late) = (Instant::now(), Vec::new());
+            let (now, mut late) = (sync::now(), Vec::new());
             if state.phase == Phase::Stopped {
                 return;
             } else if state.timekeeper_alarm.is_some_and(|alarm| alarm <= now) {
                 let mut next = state.scheduler.discard(now);
-                for ticket in state.riders.iter().flat_map(|riders| &riders.tickets) {
-                    // A piece that finishes just now puts the expiry off, so a late ticket is looked at again too.
+                for ticket in state.running.iter().flat_map(|batch| &batch.tickets) {
+                    // A task that finishes just now postpones the expiry, so a late ticket is checked again too.
                     let expires = ticket.expires();
                     next = next.into_iter().chain(expires).min();
                     late.extend(expires.filter(|&at| at <= now).map(|_| ticket.clone()));
@@ -204,10 +178,11 @@ impl Driver {
                 state.timekeeper_alarm = next.map(|next| next.max(now + TIMEKEEPER_STEP));
             }
             if state.next_watch.is_some_and(|watch| watch <= now) {
-                (0..)
-                    .zip(&mut state.riders)
-                    .for_each(|(worker, riders)| riders.interrupt_if_abandoned(worker, now));
-                state.next_watch = state.riders.iter().any(Riders::is_running).then(|| now + WATCH_INTERVAL);
+                for (worker, batch) in state.running.iter_mut().enumerate() {
+                    batch.interrupt_if_abandoned(worker, now);
+                }
+                state.next_watch =
+                    state.running.iter().any(RunningBatch::is_running).then(|| now + WATCH_INTERVAL);
             }
             let alarm = state.timekeeper_alarm.into_iter().chain(state.next_watch).min();
             let due = state.scheduler.due(now);
@@ -217,32 +192,30 @@ impl Driver {
         }
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut Scheduler<LaneKey, Job, Arc<Runner>>, Instant) -> R) -> R {
+    /// Changes the scheduler, and wakes a worker if that makes a batch due.
+    pub fn change<R>(&self, change: impl FnOnce(&mut PoolScheduler, Instant) -> R) -> R {
         let mut state = self.lock();
-        let now = Instant::now();
+        let now = sync::now();
         let result = change(&mut state.scheduler, now);
         let due = state.scheduler.due(now);
         self.unlock(state, due);
         result
     }
 
-    /// The lock is held for less time than a system call takes, and the mutex by itself soon makes one to yield.
     fn lock(&self) -> MutexGuard<'_, State> {
-        let backoff = Backoff::new();
-        let spun = (0..SPINS).find_map(|_| self.state.try_lock().ok_or_else(|| backoff.spin()).ok());
-        spun.unwrap_or_else(|| self.state.lock())
+        sync::lock_spinning(&self.state)
     }
 
-    /// Wakes a worker for work that falls `due`, and answers the callers of discarded jobs. Both come after the
-    /// unlock, so that the threads that wake do not run into the lock.
+    /// Wakes a worker for work that falls `due`, and answers the callers of discarded requests. Both come after the
+    /// unlock, so that the threads that wake do not block on the lock.
     fn unlock(&self, mut state: MutexGuard<'_, State>, due: Option<Instant>) {
         let worker = due.and_then(|due| state.wake_for(due));
-        let leavers = state.scheduler.take_leavers();
+        let removed = (take(&mut state.scheduler.discarded), take(&mut state.scheduler.drained));
         drop(state);
         if let Some(worker) = worker {
             self.workers[worker].unpark();
         }
-        drop(leavers);
+        drop(removed);
     }
 }
 
@@ -256,7 +229,7 @@ fn sleep(parker: &Parker, alarm: Option<Instant>) {
 impl State {
     fn finish(&mut self, worker: usize, now: Instant, succeeded: bool) {
         self.scheduler.finish(worker, now, succeeded);
-        self.riders[worker].leave();
+        self.running[worker].finish();
     }
 
     /// Whether some worker will look at the queues by `due` without being woken again.

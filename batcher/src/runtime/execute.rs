@@ -10,134 +10,129 @@ use std::{
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::{
-    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, Reason, Tensor,
-    TensorError,
-    error::catching,
-    job::Job,
-    layout::Layout,
-    policy::{Batch, RetryBudget, Rules, Task},
-    ticket::Share,
+use super::retries::RetryBudget;
+use crate::policy::QueueConfig;
+use crate::types::sync::now;
+use crate::types::{
+    Batch, BatchFunction, BatchReport, BoxError, Error, Interrupter, Layout, Observer, OutOfMemory, Reason,
+    Task, TaskOutput, Tensor, TensorError, catching,
 };
 
 /// Runs one queue's batches.
-pub(crate) struct Runner {
-    /// One for each worker, so no lock is ever contended.
+pub(crate) struct Executor {
+    /// There is one for each worker, so no lock is ever contended.
     pub functions: Vec<CachePadded<Mutex<Box<dyn BatchFunction>>>>,
     pub interrupters: Vec<Option<Interrupter>>,
-    pub rules: Rules,
+    pub config: QueueConfig,
     pub layout: Layout,
     pub captured: Vec<Tensor>,
     pub observer: Option<Box<dyn Observer>>,
-    /// The pool's.
+    /// All the queues of a pool share this.
     pub retries: Arc<Mutex<RetryBudget>>,
 }
 
-/// What became of a run that failed.
-struct Setback {
-    /// Empty if they have been answered, since there was only one to blame.
-    unanswered: Vec<Job>,
-    /// The batch's size, if the device had no room for it.
+struct FailedRun {
+    /// This is empty if the batch could not be halved, so that its one task got the error.
+    unanswered: Vec<Task>,
+    /// The batch's tokens, if the device ran out of memory.
     too_large: Option<usize>,
 }
 
-impl Runner {
-    /// Answers every job in the batch, whatever the batch function does. If it succeeds, `on_success` comes first.
-    /// If it fits the device only in pieces, gives the size that later batches should keep within.
-    pub fn run(&self, worker: usize, batch: Batch<Job>, on_success: impl FnOnce(Instant)) -> Option<usize> {
+impl Executor {
+    /// Answers every task in the batch, whatever the batch function does. If the run succeeds, `on_success` is
+    /// called first. If the batch fits the device only in pieces, returns the most tokens that later batches may have.
+    pub fn run(&self, worker: usize, batch: Batch, on_success: impl FnOnce(Instant)) -> Option<usize> {
         let reason = batch.reason;
-        let mut setbacks = vec![self.attempt(worker, batch, false, on_success).err()?];
-        let (mut has_free_pass, mut room, mut is_a_row_to_blame) = (None, None, false);
+        let mut failures = vec![self.attempt(worker, batch, false, on_success).err()?];
+        let (mut exemption, mut max_tokens, mut one_row_is_too_large) = (None, None, false);
 
-        while let Some(Setback { unanswered, too_large }) = setbacks.pop() {
+        while let Some(FailedRun { unanswered, too_large }) = failures.pop() {
             if unanswered.is_empty() {
-                is_a_row_to_blame |= too_large.is_some();
+                one_row_is_too_large |= too_large.is_some();
                 continue;
             }
-            room = room.into_iter().chain(too_large.map(|size| size / 2)).min();
-            // A device that is short of memory is nobody's fault, so the budget for finding culprits does not apply.
-            let is_free = too_large.is_some()
-                || *has_free_pass.get_or_insert_with(|| self.retries.lock().take_free_pass(Instant::now()));
+            max_tokens = max_tokens.into_iter().chain(too_large.map(|size| size / 2)).min();
+            // No request is at fault when the device is short of memory, so the retry budget does not apply.
+            let is_exempt = too_large.is_some()
+                || *exemption.get_or_insert_with(|| self.retries.lock().take_exemption(now()));
             for mut half in halve(unanswered) {
-                half.retain(|job| job.is_wanted(Instant::now()));
+                half.retain(|task| task.ticket.is_wanted(now()));
                 if half.is_empty() {
                     continue;
                 }
-                if is_free || self.retries.lock().has_room(Instant::now()) {
-                    let half = Batch::new(half, reason, &self.rules.settings);
-                    setbacks.extend(self.attempt(worker, half, true, drop).err());
+                if is_exempt || self.retries.lock().has_room(now()) {
+                    let half = Batch::new(half, reason, &self.config.settings);
+                    failures.extend(self.attempt(worker, half, true, drop).err());
                 } else {
-                    half.into_iter().for_each(|job| job.finish(Err(Error::TooManyRetries), &self.layout));
+                    half.into_iter().for_each(|task| task.finish(Err(Error::TooManyRetries), &self.layout));
                 }
             }
         }
-        room.filter(|_| !is_a_row_to_blame)
+        max_tokens.filter(|_| !one_row_is_too_large)
     }
 
     /// Runs a batch once.
     fn attempt(
         &self,
         worker: usize,
-        batch: Batch<Job>,
+        batch: Batch,
         is_retry: bool,
         on_success: impl FnOnce(Instant),
-    ) -> Result<(), Setback> {
-        let started = Instant::now();
+    ) -> Result<(), FailedRun> {
+        let started = now();
         let result = catching(|| self.outputs(worker, &batch));
-        let finished = Instant::now();
+        let finished = now();
         let duration = finished - started;
 
         if let Some(observer) = &self.observer {
             let report = BatchReport {
                 rows: batch.rows,
                 padding_rows: batch.padding,
-                split_requests: batch.tasks.iter().filter(|job| !is_retry && job.starts_a_split()).count(),
+                split_requests: batch.tasks.iter().filter(|task| !is_retry && task.is_first_piece).count(),
                 reason: batch.reason,
                 is_retry,
                 duration,
             };
-            // The panic hook has reported it, and callers must not lose their answers to a metric.
+            // The panic hook reports a panic here, and callers must not lose their answers to it.
             let _ = catch_unwind(AssertUnwindSafe(|| observer.batch_finished(&report)));
         }
 
         let mut outputs = match result {
             Ok(outputs) => outputs,
             Err(error) => {
-                let setback = self.fail(batch, &error);
-                if is_retry && setback.too_large.is_none() {
+                let failed = self.fail(batch, &error);
+                if is_retry && failed.too_large.is_none() {
                     self.retries.lock().charge(finished, duration);
                 }
-                return Err(setback);
+                return Err(failed);
             }
         };
         on_success(finished);
-        for job in batch.tasks {
+        for task in batch.tasks {
+            let trim_to = Some(task.size.unpadded_length).filter(|&length| length < batch.length);
             let outputs = match batch.reason {
                 Reason::Alone => std::mem::take(&mut outputs),
-                _ => self.layout.take(
-                    &mut outputs,
-                    job.rows(),
-                    (job.own_length() < batch.length).then(|| job.own_length()),
-                ),
+                _ => self.layout.take(&mut outputs, task.size.rows, trim_to),
             };
-            job.finish(Ok(Share { outputs, batch_size: batch.rows, duration, finished }), &self.layout);
+            task.finish(Ok(TaskOutput { outputs, batch_size: batch.rows, duration, finished }), &self.layout);
         }
         Ok(())
     }
 
-    fn fail(&self, batch: Batch<Job>, error: &Error) -> Setback {
-        let too_large = matches!(error, Error::Function(it) if it.is::<OutOfMemory>()).then(|| batch.size());
-        let may_split = self.rules.settings.enable_large_batch_splitting && batch.reason != Reason::Alone;
+    fn fail(&self, batch: Batch, error: &Error) -> FailedRun {
+        let too_large =
+            matches!(error, Error::Function(it) if it.is::<OutOfMemory>()).then(|| batch.tokens());
+        let may_split = self.config.may_split(&batch.tasks[0]);
         if batch.tasks.len() > 1 || (too_large.is_some() && may_split && batch.rows > 1) {
-            return Setback { unanswered: batch.tasks, too_large };
+            return FailedRun { unanswered: batch.tasks, too_large };
         }
-        batch.tasks.into_iter().for_each(|job| job.finish(Err(error.clone()), &self.layout));
-        Setback { unanswered: Vec::new(), too_large }
+        batch.tasks.into_iter().for_each(|task| task.finish(Err(error.clone()), &self.layout));
+        FailedRun { unanswered: Vec::new(), too_large }
     }
 
-    fn outputs(&self, worker: usize, batch: &Batch<Job>) -> Result<Vec<Tensor>, Error> {
+    fn outputs(&self, worker: usize, batch: &Batch) -> Result<Vec<Tensor>, Error> {
         let failed = |error: BoxError| Error::Function(error.into());
-        let is_padded = batch.tasks.iter().any(|job| job.own_length() < batch.length);
+        let is_padded = batch.tasks.iter().any(|task| task.size.unpadded_length < batch.length);
         let inputs = self.gather(batch, is_padded).map_err(|error| failed(error.into()))?;
         let mut function = self.functions[worker].lock();
         let outputs = match batch.reason {
@@ -152,10 +147,10 @@ impl Runner {
         Ok(outputs)
     }
 
-    fn gather(&self, batch: &Batch<Job>, is_padded: bool) -> Result<Vec<Tensor>, TensorError> {
+    fn gather(&self, batch: &Batch, is_padded: bool) -> Result<Vec<Tensor>, TensorError> {
         let first = &batch.tasks[0].request;
         let joined = first.inputs.iter().enumerate().map(|(at, input)| {
-            let parts = batch.tasks.iter().map(|job| &job.request.inputs[at]);
+            let parts = batch.tasks.iter().map(|task| &task.request.inputs[at]);
             if input.rows().is_none() {
                 Ok(input.clone())
             } else if is_padded {
@@ -171,11 +166,11 @@ impl Runner {
     }
 }
 
-/// By jobs, or if there is just one, by rows.
-fn halve(mut jobs: Vec<Job>) -> [Vec<Job>; 2] {
-    if let [only] = &mut jobs[..] {
-        return [vec![only.split_front(only.rows() / 2)], jobs];
+/// Halves a list of tasks, or the rows of a single task.
+fn halve(mut tasks: Vec<Task>) -> [Vec<Task>; 2] {
+    if let [only] = &mut tasks[..] {
+        return [vec![only.split_front(only.size.rows / 2)], tasks];
     }
-    let second_half = jobs.split_off(jobs.len() / 2);
-    [jobs, second_half]
+    let second_half = tasks.split_off(tasks.len() / 2);
+    [tasks, second_half]
 }

@@ -3,22 +3,19 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    thread::{self, JoinHandle},
     time::Duration,
 };
 
-use crossbeam::sync::Parker;
 use parking_lot::Mutex;
 
-use crate::{
-    Queue, QueueBuilder, SettingsError, SetupError,
-    driver::Driver,
-    handle::{EmptyOutputs, Handle},
-    policy::RetryBudget,
-    run::Runner,
-};
+use super::driver::Driver;
+use super::execute::Executor;
+use super::handle::{EmptyOutputs, Handle, Queue};
+use super::retries::RetryBudget;
+use crate::types::sync::{JoinHandle, Parker, spawn};
+use crate::types::{SettingsError, SetupError};
 
-const MOST_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = 1024;
 
 /// The workers behind one `shared_name`, and the queues that take turns on them.
 ///
@@ -35,12 +32,12 @@ pub struct Pool {
 impl Pool {
     /// Starts `num_batch_threads` workers, each on an OS thread of its own, and one more thread for deadlines.
     pub fn new(shared_name: impl Into<String>, num_batch_threads: usize) -> Result<Self, SetupError> {
-        if !(1..=MOST_WORKERS).contains(&num_batch_threads) {
-            let problem = format!("must be from 1 to {MOST_WORKERS}, but got {num_batch_threads}");
+        if !(1..=MAX_WORKERS).contains(&num_batch_threads) {
+            let problem = format!("must be from 1 to {MAX_WORKERS}, but got {num_batch_threads}");
             return Err(SettingsError { setting: "num_batch_threads", problem }.into());
         }
-        let parkers: Vec<_> = (0..num_batch_threads).map(|_| Parker::new()).collect();
-        let timekeeper = Parker::new();
+        let parkers: Vec<_> = (0..num_batch_threads).map(|_| Parker::default()).collect();
+        let timekeeper = Parker::default();
         let mut pool = Self {
             shared_name: shared_name.into(),
             driver: Arc::new(Driver::new(&parkers, &timekeeper)),
@@ -49,10 +46,9 @@ impl Pool {
             queues: Mutex::default(),
             retries: Arc::new(Mutex::new(RetryBudget::new(num_batch_threads))),
         };
-        let named = |name: String| thread::Builder::new().name(name);
         for (worker, parker) in parkers.into_iter().enumerate() {
             let driver = pool.driver.clone();
-            let thread = named(format!("batch-{worker}")).spawn(move || {
+            let thread = spawn(format!("batch-{worker}"), move || {
                 #[cfg(target_os = "linux")]
                 never_preempt_on_waking();
                 driver.work(worker, &parker);
@@ -60,7 +56,7 @@ impl Pool {
             pool.workers.push(thread.map_err(SetupError::Spawn)?);
         }
         let driver = pool.driver.clone();
-        let thread = named("timekeeper".into()).spawn(move || driver.keep_time(&timekeeper));
+        let thread = spawn("timekeeper".into(), move || driver.keep_time(&timekeeper));
         pool.timekeeper = Some(thread.map_err(SetupError::Spawn)?);
         Ok(pool)
     }
@@ -73,22 +69,18 @@ impl Pool {
         self.workers.len()
     }
 
-    /// Starts to describe a new queue.
-    pub fn add_queue(&self, batching_queue: impl Into<String>) -> QueueBuilder<'_> {
-        QueueBuilder::new(self, batching_queue.into())
-    }
-
-    /// Another handle to the queue of this name. Callers of both handles share batches.
+    /// Returns another handle to the queue of this name. Callers of both handles share batches.
     pub fn queue(&self, batching_queue: &str) -> Option<Queue> {
         self.queues.lock().get(batching_queue)?.upgrade().map(Queue)
     }
 
-    /// Whether rows wait, or run for somebody.
+    /// Whether any request is waiting, or is running for a caller that has not gone.
     pub fn has_callers(&self) -> bool {
         self.driver.has_callers()
     }
 
-    /// How long every worker has been held by a run that nobody waits for. A pool that is only busy has `None`.
+    /// How long every worker has been stuck in a run whose callers have all gone. It is `None` for a pool that is
+    /// merely busy.
     pub fn stuck_for(&self) -> Option<Duration> {
         self.driver.stuck_since().map(|since| since.elapsed())
     }
@@ -101,7 +93,7 @@ impl Pool {
     pub(crate) fn register(
         &self,
         batching_queue: String,
-        runner: Arc<Runner>,
+        executor: Arc<Executor>,
         empty_outputs: Option<EmptyOutputs>,
     ) -> Result<Queue, SetupError> {
         let mut queues = self.queues.lock();
@@ -110,8 +102,9 @@ impl Pool {
             return Err(SetupError::QueueExists { shared_name: self.shared_name.clone(), batching_queue });
         }
         let closed = || SetupError::Closed { shared_name: self.shared_name.clone() };
-        let id = self.driver.add(runner.clone()).ok_or_else(closed)?;
-        let handle = Arc::new(Handle::new(self.driver.clone(), id, runner, empty_outputs));
+        let id = self.driver.add(executor.clone()).ok_or_else(closed)?;
+        let driver = self.driver.clone();
+        let handle = Arc::new(Handle { driver, id, executor, empty_outputs, is_overloaded: false.into() });
         queues.insert(batching_queue, Arc::downgrade(&handle));
         Ok(Queue(handle))
     }
@@ -122,7 +115,7 @@ impl Pool {
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn never_preempt_on_waking() {
-    // SAFETY: the calls affect only this thread, and all zeros is a valid `sched_param`. A refusal costs only speed.
+    // SAFETY: the calls affect only this thread, and all zeros is a valid `sched_param`. A failure costs only speed.
     unsafe {
         if libc::sched_getscheduler(0) == libc::SCHED_OTHER {
             libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());

@@ -1,6 +1,6 @@
-//! How much of a pool's time may go to finding which requests fail a batch.
+//! Limits the worker time that a pool spends on finding which requests fail a batch.
 //!
-//! Only retries that fail are charged. One that succeeds does work that its callers were owed anyway.
+//! Only retries that fail are charged. A retry that succeeds does work that had to be done anyway.
 
 use std::{
     collections::VecDeque,
@@ -8,7 +8,7 @@ use std::{
 };
 
 const WINDOW: Duration = Duration::from_secs(10);
-const SHARE_OF_WORKER_TIME: f64 = 0.3;
+const FRACTION_OF_WORKER_TIME: f64 = 0.3;
 /// Charges this close together are kept as one, which bounds their number.
 const RESOLUTION: Duration = Duration::from_millis(100);
 
@@ -16,21 +16,21 @@ const RESOLUTION: Duration = Duration::from_millis(100);
 pub(crate) struct RetryBudget {
     allowance: Duration,
     charges: VecDeque<(Instant, Duration)>,
-    last_free_pass: Option<Instant>,
+    last_exemption: Option<Instant>,
 }
 
 impl RetryBudget {
     pub fn new(workers: usize) -> Self {
-        let allowance = WINDOW.mul_f64(SHARE_OF_WORKER_TIME * workers as f64);
-        Self { allowance, charges: VecDeque::new(), last_free_pass: None }
+        let allowance = WINDOW.mul_f64(FRACTION_OF_WORKER_TIME * workers as f64);
+        Self { allowance, charges: VecDeque::new(), last_exemption: None }
     }
 
-    /// Whether a batch that has just failed may be cleared whatever that costs. One in each window may, so that
-    /// a model whose runs are longer than the allowance can still be isolated.
-    pub fn take_free_pass(&mut self, now: Instant) -> bool {
-        let granted = self.last_free_pass.is_none_or(|last| now >= last + WINDOW) && self.has_room(now);
+    /// Says whether a batch that has just failed is exempt from the budget. One batch in each window is, so that bad
+    /// requests are still found for a model whose runs are longer than the allowance.
+    pub fn take_exemption(&mut self, now: Instant) -> bool {
+        let granted = self.last_exemption.is_none_or(|last| now >= last + WINDOW) && self.has_room(now);
         if granted {
-            self.last_free_pass = Some(now);
+            self.last_exemption = Some(now);
         }
         granted
     }
@@ -62,16 +62,16 @@ mod tests {
         let (start, millis) = (Instant::now(), Duration::from_millis);
         let at = |time| start + millis(time);
         let mut budget = RetryBudget::new(2);
-        assert!(budget.take_free_pass(at(0)));
-        assert!(!budget.take_free_pass(at(1)), "one batch in a window");
+        assert!(budget.take_exemption(at(0)));
+        assert!(!budget.take_exemption(at(1)), "one batch in a window");
 
         budget.charge(at(1000), millis(3000));
         budget.charge(at(4000), millis(2999));
         assert!(budget.has_room(at(4000)));
         budget.charge(at(4001), millis(1));
         assert!(!budget.has_room(at(10_999)), "30% of two workers' 10 s is spent");
-        assert!(!budget.take_free_pass(at(10_999)));
+        assert!(!budget.take_exemption(at(10_999)));
         assert!(budget.has_room(at(11_000)), "the first charge has left the window");
-        assert!(budget.take_free_pass(at(11_000)));
+        assert!(budget.take_exemption(at(11_000)));
     }
 }

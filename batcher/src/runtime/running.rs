@@ -1,5 +1,5 @@
-//! The callers of the batch that one worker is running. Their deadlines hold meanwhile, and if all of them leave,
-//! the run is interrupted.
+//! The callers of the batch that one worker is running. Their deadlines still apply, and if they all go, the run is
+//! interrupted.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -7,40 +7,39 @@ use std::{
     time::Instant,
 };
 
-use crate::{job::Job, run::Runner, ticket::Ticket};
+use super::execute::Executor;
+use crate::types::{Task, Ticket};
 
 #[derive(Clone, Default)]
-pub(crate) struct Riders {
+pub(crate) struct RunningBatch {
     pub tickets: Vec<Arc<Ticket>>,
-    runner: Option<Arc<Runner>>,
-    /// When the last of them was first seen to have gone.
-    pub abandoned: Option<Instant>,
+    executor: Option<Arc<Executor>>,
+    /// When the timekeeper first saw that every caller had gone.
+    pub abandoned_at: Option<Instant>,
 }
 
-impl Riders {
-    pub fn board(&mut self, jobs: &[Job], runner: &Arc<Runner>) {
-        self.tickets.extend(jobs.iter().map(|job| job.ticket.clone()));
-        self.runner = Some(runner.clone());
+impl RunningBatch {
+    pub fn start(&mut self, tasks: &[Task], executor: &Arc<Executor>) {
+        self.tickets.extend(tasks.iter().map(|task| task.ticket.clone()));
+        self.executor = Some(executor.clone());
     }
 
-    pub fn leave(&mut self) {
+    pub fn finish(&mut self) {
         self.tickets.clear();
-        (self.runner, self.abandoned) = (None, None);
+        (self.executor, self.abandoned_at) = (None, None);
     }
 
     pub fn is_running(&self) -> bool {
-        self.runner.is_some()
+        self.executor.is_some()
     }
 
     /// The pool's lock must be held, so that the interruption cannot hit the worker's next batch.
     pub fn interrupt_if_abandoned(&mut self, worker: usize, now: Instant) {
-        let Some(runner) = self.runner.as_ref().filter(|_| !self.tickets.iter().any(|it| it.is_wanted(now)))
-        else {
-            return;
-        };
-        self.abandoned.get_or_insert(now);
-        if let Some(interrupt) = &runner.interrupters[worker] {
-            // The panic hook has reported it, and the timekeeper must live.
+        let is_abandoned = !self.tickets.iter().any(|ticket| ticket.is_wanted(now));
+        let Some(executor) = self.executor.as_ref().filter(|_| is_abandoned) else { return };
+        self.abandoned_at.get_or_insert(now);
+        if let Some(interrupt) = &executor.interrupters[worker] {
+            // The panic hook reports a panic here, and the timekeeper must survive it.
             let _ = catch_unwind(AssertUnwindSafe(interrupt));
         }
     }

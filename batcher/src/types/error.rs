@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::SettingsError;
+use super::SettingsError;
 
 /// Any error of a batch function.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -38,9 +38,9 @@ pub enum Error {
     /// The batch function failed on this request's rows alone.
     #[error("{0}")]
     Function(Arc<dyn std::error::Error + Send + Sync>),
-    /// Its batch failed, and the pool has spent all that it may on finding out which requests were at fault.
+    /// The request's batch failed, and the pool has used up its time budget for retrying failed batches.
     #[error(
-        "the request's batch failed, and too many others have for it to be run again; retry with backoff"
+        "the request's batch failed, and was not run again because many batches fail; retry with backoff"
     )]
     TooManyRetries,
     #[error("the batch function panicked: {message}")]
@@ -55,13 +55,13 @@ pub enum Error {
     PiecesDiffer { reason: String },
 }
 
-/// What a batch function returns when its device has no room for a batch. The batch is halved until it fits, and
+/// What a batch function returns when its device has no memory for a batch. The batch is halved until it fits, and
 /// the queue's later batches are no larger, unless a single row did not fit.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct OutOfMemory(pub BoxError);
 
-/// Runs code that the library's user wrote.
+/// Runs code that the library's user wrote, and turns a panic into an error.
 pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message =
@@ -70,7 +70,7 @@ pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, 
     })
 }
 
-/// What bounds a request's time.
+/// Which limit on a request's time applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeLimit {

@@ -1,12 +1,12 @@
-//! What a queue knows of its tensors beyond their rows: which axes vary in length, and which outputs have no rows.
+//! Which axes of a queue's tensors vary in length, and which outputs have no batch axis.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Error, Tensor, TensorError};
+use super::{Error, Tensor, TensorError};
 
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
-    /// By position: the axes that hold the length, and what padding holds.
+    /// For each input's position, the axes that hold the length and the value to pad with.
     pub variable_inputs: BTreeMap<usize, (Vec<usize>, Tensor)>,
     pub variable_outputs: BTreeMap<usize, Vec<usize>>,
     pub whole_outputs: BTreeSet<usize>,
@@ -17,7 +17,7 @@ impl Layout {
         self.variable_inputs.get(&input).is_some_and(|(axes, _)| axes.contains(&axis))
     }
 
-    /// The longest of a request's length axes, and whether they all have that length. 0 if there are none.
+    /// Returns the longest of a request's length axes, or 0 if it has none, and whether they all have that length.
     pub fn length(&self, inputs: &[Tensor]) -> (usize, bool) {
         let mut lengths = self.variable_inputs.iter().flat_map(|(&input, (axes, _))| {
             axes.iter().map(move |&axis| inputs.get(input).and_then(|input| input.shape().get(axis)).copied())
@@ -31,14 +31,11 @@ impl Layout {
         axes.iter().try_fold(tensor.clone(), |tensor, &axis| tensor.pad(axis, length, filler))
     }
 
-    /// Trims or pads.
+    /// Trims or pads an input to `length`.
     pub fn resize(&self, input: usize, tensor: &Tensor, length: usize) -> Result<Tensor, TensorError> {
         let axes = self.variable_inputs.get(&input).map_or(&[][..], |(axes, _)| axes);
-        self.pad(
-            input,
-            &axes.iter().try_fold(tensor.clone(), |tensor, &axis| tensor.trim(axis, length))?,
-            length,
-        )
+        let trimmed = axes.iter().try_fold(tensor.clone(), |tensor, &axis| tensor.trim(axis, length))?;
+        self.pad(input, &trimmed, length)
     }
 
     /// Checks that every output can be cut into `rows` rows, and trimmed from `padded_length` if there is one.
@@ -58,9 +55,9 @@ impl Layout {
         Ok(())
     }
 
-    /// Takes one task's share from the front of outputs that have passed [`check`](Self::check).
+    /// Takes one task's rows from the front of outputs that have passed [`check`](Self::check).
     pub fn take(&self, outputs: &mut [Tensor], rows: usize, trim_to: Option<usize>) -> Vec<Tensor> {
-        let share = |(at, output): (usize, &mut Tensor)| {
+        let take = |(at, output): (usize, &mut Tensor)| {
             if self.whole_outputs.contains(&at) {
                 return Ok(output.clone());
             }
@@ -68,12 +65,8 @@ impl Layout {
             let Some(length) = trim_to else { return Ok(own) };
             self.axes_of_output(at).iter().try_fold(own, |own, &axis| own.trim(axis, length))
         };
-        outputs
-            .iter_mut()
-            .enumerate()
-            .map(share)
-            .collect::<Result<_, TensorError>>()
-            .expect("the outputs were checked")
+        let taken: Result<_, TensorError> = outputs.iter_mut().enumerate().map(take).collect();
+        taken.expect("the outputs were checked")
     }
 
     fn axes_of_output(&self, output: usize) -> &[usize] {

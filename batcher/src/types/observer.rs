@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-/// Hears what a queue does, to turn it into metrics. Methods are called with no lock held.
+/// Receives a report of each run, for metrics. Methods are called with no lock held.
 pub trait Observer: Send + Sync + 'static {
     /// A batch has run. Its callers are answered next, so they never see stale metrics.
     fn batch_finished(&self, report: &BatchReport);
@@ -30,7 +30,7 @@ pub enum Reason {
     Full,
     /// Its oldest task had waited out the batch timeout, which may be zero.
     Timeout,
-    /// The batch timeout is automatic, and more rows were not expected soon enough to pay for the wait.
+    /// The batch timeout is automatic, and more rows were not expected soon enough to be worth waiting for.
     NoGainFromWaiting,
     /// Its one request may not share a run.
     Alone,

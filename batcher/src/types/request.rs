@@ -4,16 +4,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::{BoxError, Error, Layout, Settings, Tensor, catching};
 use smallvec::SmallVec;
 
-use crate::{
-    BoxError, Error, Settings, Tensor,
-    error::catching,
-    layout::Layout,
-    policy::{DEFAULT_LEVEL, LEAST_URGENT, Level},
-};
+/// A priority. A lower level is more urgent.
+pub(crate) type Level = u8;
+pub(crate) const DEFAULT_LEVEL: Level = 5;
+pub(crate) const LEAST_URGENT: Level = 9;
 
-/// No real dimension is this large.
+/// Stands for a padded axis in a lane's key. No real dimension is this large.
 const ANY_LENGTH: usize = usize::MAX;
 
 /// One caller's inputs. Their first axis counts rows. A scalar has none, so it is captured: passed whole,
@@ -40,13 +39,13 @@ impl fmt::Debug for Mapping {
     }
 }
 
-/// One caller's outputs, and how they came about.
+/// One caller's outputs, with the batch size and the timings.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Reply {
     /// Views of the batch's outputs. Holding one keeps the whole batch's memory.
     pub outputs: Vec<Tensor>,
-    /// Callers' rows in the largest batch that the request rode in.
+    /// The rows, without padding, of the largest batch that the request ran in.
     pub batch_size: usize,
     /// Time spent waiting for a batch and a worker.
     pub queue_time: Duration,
@@ -54,7 +53,7 @@ pub struct Reply {
     pub compute_time: Duration,
 }
 
-/// Everything that requests must have in common to share a batch. The default is for those that run alone.
+/// Everything that requests must have in common to share a batch. Requests that run alone use the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
     /// For each input: its datatype, its rank and its inner dimensions.
@@ -76,7 +75,7 @@ impl Request {
         }
     }
 
-    /// At `deadline` the caller gets [`Error::Expired`], and what has not started never runs. If the queue expects
+    /// At `deadline` the caller gets [`Error::Expired`], and rows that have not started never run. If the queue expects
     /// to miss it, the caller gets [`Error::WouldBeLate`] at once.
     pub fn with_deadline(self, deadline: Instant) -> Self {
         Self { deadline: Some(deadline), ..self }
@@ -95,7 +94,7 @@ impl Request {
     }
 
     /// Makes the request run whole, unpadded and with no other. Its inputs need not agree on their rows, and its
-    /// outputs may have any shape. It counts as `rows`, and is too large only for a `max_batch_size` that was set.
+    /// outputs may have any shape. It counts as `rows` rows. Only a `max_batch_size` that was set limits that.
     pub fn alone(self, rows: usize) -> Self {
         Self { alone_as_rows: Some(rows), ..self }
     }
@@ -114,15 +113,15 @@ impl Request {
         Self { mapping: Some(Mapping(Arc::new(map))), ..self }
     }
 
-    pub(crate) fn finish(&self, outputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error> {
+    pub(crate) fn apply_mapping(&self, outputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error> {
         match &self.mapping {
             Some(Mapping(map)) => catching(|| map(outputs).map_err(|error| Error::Function(error.into()))),
             None => Ok(outputs),
         }
     }
 
-    /// Makes it run alone if the queue merges nothing.
-    pub(crate) fn under(self, settings: &Settings) -> Self {
+    /// Makes the request run alone if `merge_requests` is off.
+    pub(crate) fn alone_unless_merging(self, settings: &Settings) -> Self {
         if settings.merge_requests || self.alone_as_rows.is_some() {
             return self;
         }
@@ -142,20 +141,19 @@ impl Request {
         }
     }
 
-    /// With a `padded` layout, lengths need not match.
+    /// With a `padded` layout, the key leaves out the length, so that different lengths share a lane.
     pub(crate) fn lane(&self, padded: Option<&Layout>) -> LaneKey {
         let mut key = LaneKey { captured: self.captured.clone(), ..LaneKey::default() };
         for (at, input) in self.inputs.iter().enumerate() {
             key.layout.extend([input.datatype() as usize, input.shape().len()]);
             match input.shape() {
                 [] => key.scalars.push(input.clone()),
-                [_rows, inner @ ..] => key.layout.extend((1..).zip(inner).map(|(axis, &dim)| {
-                    if padded.is_some_and(|layout| layout.is_length_axis(at, axis)) {
-                        ANY_LENGTH
-                    } else {
-                        dim
-                    }
-                })),
+                [_rows, inner @ ..] => {
+                    let is_padded = |axis| padded.is_some_and(|layout| layout.is_length_axis(at, axis));
+                    let dims =
+                        (1..).zip(inner).map(|(axis, &dim)| if is_padded(axis) { ANY_LENGTH } else { dim });
+                    key.layout.extend(dims);
+                }
             }
         }
         key

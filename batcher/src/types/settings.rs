@@ -1,13 +1,13 @@
-//! A queue's settings, as given and as resolved.
+//! A queue's settings, and the checks on them.
 
 use std::time::Duration;
 
 const DEFAULT_BATCH_SIZE: usize = 32;
 const DEFAULT_CAPACITY_ROWS: usize = 8192;
-const FEWEST_DEFAULT_BATCHES: usize = 10;
-/// These two keep arithmetic on rows and on instants from overflowing.
-const MOST_ROWS: usize = 1 << 24;
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+const MIN_DEFAULT_BATCHES: usize = 10;
+/// These two limits keep arithmetic on rows and on instants from overflowing.
+const MAX_ROWS: usize = 1 << 24;
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How a queue forms batches. The names are TensorFlow's, all sizes count rows, and `None` leaves the choice
 /// to the batcher.
@@ -20,11 +20,11 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Most rows in a batch. By default, the largest size that another setting names. Failing that it is
+    /// Most rows in a batch. By default, the largest size that another setting gives. Otherwise it is
     /// [measured](crate::QueueBuilder::measure_with), or else 32.
     pub max_batch_size: Option<usize>,
     /// How long a batch that is not full waits, from its first task's arrival. By default it waits only
-    /// when more rows are expected soon enough to pay for it.
+    /// when more rows are expected soon enough to be worth the wait.
     pub batch_timeout: Option<Duration>,
     /// The queue holds this many times the execution size. By default 8,192 rows, and at least 10 batches.
     pub max_enqueued_batches: Option<usize>,
@@ -44,9 +44,10 @@ pub struct Settings {
     pub max_batch_tokens: Option<usize>,
     /// On by default. If off, every request runs [alone](crate::Request::alone).
     pub merge_requests: bool,
-    /// The longest that a request may go without one of its pieces finishing. One that is expected to is refused at once.
+    /// The longest that a request may go without any of its rows finishing. A request that is expected to exceed this
+    /// is refused at once.
     pub request_timeout: Option<Duration>,
-    /// A request that is expected to take longer is refused at once. With a measured curve, it also bounds batches.
+    /// A request that is expected to take longer is refused at once. With a measured curve, it also limits batch size.
     pub latency_target: Option<Duration>,
 }
 
@@ -91,13 +92,13 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The most rows that a batch runs with, where nothing is measured. See [`Queue::limits`](crate::Queue::limits).
+    /// The most rows in a batch when no cost curve is measured. See [`Queue::limits`](crate::Queue::limits).
     #[doc(hidden)]
     pub fn execution_batch_size(&self) -> usize {
         self.given_batch_size().unwrap_or(DEFAULT_BATCH_SIZE)
     }
 
-    /// The execution size, if some setting names one.
+    /// The execution size, if any setting gives one.
     #[doc(hidden)]
     pub fn given_batch_size(&self) -> Option<usize> {
         self.max_execution_batch_size.or(self.allowed_batch_sizes.last().copied()).or(self.max_batch_size)
@@ -105,7 +106,7 @@ impl Settings {
 
     /// The most rows that may wait for batches of this `size`.
     pub(crate) fn capacity_for(&self, size: usize) -> usize {
-        let default = || DEFAULT_CAPACITY_ROWS.div_ceil(size.max(1)).max(FEWEST_DEFAULT_BATCHES);
+        let default = || DEFAULT_CAPACITY_ROWS.div_ceil(size.max(1)).max(MIN_DEFAULT_BATCHES);
         // TensorFlow reads 0 as 1 where it accepts it.
         self.max_enqueued_batches.unwrap_or_else(default).max(1).saturating_mul(size)
     }
@@ -120,8 +121,8 @@ impl Settings {
             .chain(self.max_execution_batch_size.map(|size| ("max_execution_batch_size", size)))
             .chain(allowed.iter().map(|&size| ("allowed_batch_sizes", size)));
         for (setting, size) in sizes {
-            if !(1..=MOST_ROWS).contains(&size) {
-                return refuse(setting, format!("must be from 1 to {MOST_ROWS}, but got {size}"));
+            if !(1..=MAX_ROWS).contains(&size) {
+                return refuse(setting, format!("must be from 1 to {MAX_ROWS}, but got {size}"));
             }
             if let Some(max) = self.max_batch_size.filter(|&max| size > max) {
                 let problem = format!("has {size}, above `max_batch_size` ({max}); lower it or raise that");
@@ -155,8 +156,8 @@ impl Settings {
         if splitting && self.max_enqueued_batches == Some(0) {
             return refuse("max_enqueued_batches", "must be at least 1".into());
         }
-        if self.batch_timeout > Some(LONGEST_TIMEOUT) {
-            let problem = format!("must be at most {} (a day)", LONGEST_TIMEOUT.as_micros());
+        if self.batch_timeout > Some(MAX_TIMEOUT) {
+            let problem = format!("must be at most {} (a day)", MAX_TIMEOUT.as_micros());
             return refuse("batch_timeout_micros", problem);
         }
         if self.max_batch_tokens == Some(0) {
@@ -166,7 +167,7 @@ impl Settings {
             [("request_timeout", self.request_timeout), ("latency_target", self.latency_target)]
         {
             let Some(limit) = limit else { continue };
-            if limit.is_zero() || limit > 2 * LONGEST_TIMEOUT {
+            if limit.is_zero() || limit > 2 * MAX_TIMEOUT {
                 return refuse(setting, format!("must be above 0 and at most two days, but got {limit:?}"));
             }
             if self.batch_timeout.is_some_and(|timeout| timeout >= limit) {

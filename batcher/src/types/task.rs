@@ -1,118 +1,105 @@
-//! A request, or a piece of one, while it waits and runs.
+//! The rows of a request while they wait and run, and the batches that they are joined into.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
-use crate::{
-    Error, Request, Tensor,
-    layout::Layout,
-    policy::{Level, PartyId, Task},
-    ticket::{Share, Ticket},
-};
+use super::{Error, Layout, Reason, Request, Settings, TaskOutput, Tensor, Ticket, sync};
 
-pub(crate) struct Job {
+/// Rows of one request that have one shape: all of its rows, one of its parts, or a piece split from either.
+#[derive(Debug)]
+pub(crate) struct Task {
     pub request: Request,
     pub ticket: Arc<Ticket>,
-    rows: usize,
-    length: Length,
-    /// Its place in the request, once that has been split.
-    first_row: Option<usize>,
-    /// Whether the request came in parts.
-    is_part: bool,
+    pub size: TaskSize,
+    /// Where its rows start in the request. It is `None` for a whole request.
+    pub first_row: Option<usize>,
+    /// Whether splitting a whole request made this its first piece.
+    pub is_first_piece: bool,
     is_finished: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Length {
-    pub own: usize,
-    /// Rounded up to its bucket, if it has one.
-    pub padded: usize,
+pub(crate) struct TaskSize {
+    /// At least one.
+    pub rows: usize,
+    /// The length of each row, rounded up to its bucket if there is one. It is 0 if the queue has no length axis.
+    pub length: usize,
+    pub unpadded_length: usize,
 }
 
-impl Job {
-    pub fn new(request: Request, rows: usize, length: Length, ticket: Arc<Ticket>) -> Self {
-        Self { request, ticket, rows, length, first_row: None, is_part: false, is_finished: false }
+impl Task {
+    pub fn new(request: Request, size: TaskSize, first_row: Option<usize>, ticket: Arc<Ticket>) -> Self {
+        Self { request, ticket, size, first_row, is_first_piece: false, is_finished: false }
     }
 
-    pub fn part_at(mut self, first_row: usize) -> Self {
-        (self.first_row, self.is_part) = (Some(first_row), true);
-        self
+    /// Whether it must run whole and by itself. All the tasks in a lane agree on this.
+    pub fn is_alone(&self) -> bool {
+        self.request.alone_as_rows.is_some()
     }
 
-    pub fn own_length(&self) -> usize {
-        self.length.own
+    /// Cuts off the first `rows` rows, which must be fewer than all.
+    pub fn split_front(&mut self, rows: usize) -> Self {
+        let front = |input: &mut Tensor| match input.rows() {
+            Some(_) => input.take_rows(rows).expect("every batched input has the task's rows"),
+            None => input.clone(),
+        };
+        let inputs = self.request.inputs.iter_mut().map(front).collect();
+        let (captured, mapping) = (self.request.captured.clone(), self.request.mapping.clone());
+        let request = Request { inputs, captured, mapping, ..self.request };
+
+        let first_row = self.first_row.unwrap_or(0);
+        let mut piece =
+            Self::new(request, TaskSize { rows, ..self.size }, Some(first_row), self.ticket.clone());
+        piece.is_first_piece = self.first_row.is_none();
+        self.first_row = Some(first_row + rows);
+        self.size.rows -= rows;
+        piece
     }
 
-    /// Whether this is the first piece of a split request.
-    pub fn starts_a_split(&self) -> bool {
-        self.first_row == Some(0) && !self.is_part
-    }
-
-    pub fn finish(mut self, result: Result<Share, Error>, layout: &Layout) {
-        match result.and_then(|share| Ok(Share { outputs: self.request.finish(share.outputs)?, ..share })) {
-            Ok(share) => self.ticket.deliver(self.first_row.unwrap_or(0), self.rows, share, layout),
+    pub fn finish(mut self, result: Result<TaskOutput, Error>, layout: &Layout) {
+        match result.and_then(|it| Ok(TaskOutput { outputs: self.request.apply_mapping(it.outputs)?, ..it }))
+        {
+            Ok(output) => self.ticket.deliver(self.first_row.unwrap_or(0), self.size.rows, output, layout),
             Err(error) => self.ticket.fail(error),
         }
         self.is_finished = true;
     }
 }
 
-/// However a job is lost, its caller hears of it.
-impl Drop for Job {
+/// A task that is dropped without running still answers its caller.
+impl Drop for Task {
     fn drop(&mut self) {
         if !self.is_finished {
-            self.ticket.expire_if_due(Instant::now());
+            self.ticket.expire_if_due(sync::now());
             self.ticket.fail(Error::Closed);
         }
     }
 }
 
-impl Task for Job {
-    fn rows(&self) -> usize {
-        self.rows
+/// The tasks that run in one call of the batch function.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub tasks: Vec<Task>,
+    /// The tasks' rows, without padding.
+    pub rows: usize,
+    pub padding: usize,
+    /// The longest task's length.
+    pub length: usize,
+    pub reason: Reason,
+    pub uses_idle_cores: bool,
+}
+
+impl Batch {
+    pub fn new(tasks: Vec<Task>, reason: Reason, settings: &Settings) -> Self {
+        let rows = tasks.iter().map(|task| task.size.rows).sum();
+        let length = tasks.iter().map(|task| task.size.length).max().unwrap_or(0);
+        let mut allowed = settings.allowed_batch_sizes.iter();
+        let padding =
+            allowed.find(|&&size| size >= rows && reason != Reason::Alone).map_or(0, |size| size - rows);
+        Self { tasks, rows, padding, length, reason, uses_idle_cores: false }
     }
 
-    fn length(&self) -> usize {
-        self.length.padded
-    }
-
-    fn is_alone(&self) -> bool {
-        self.request.alone_as_rows.is_some()
-    }
-
-    fn level(&self) -> Level {
-        self.request.level
-    }
-
-    fn party(&self) -> Option<PartyId> {
-        self.is_part.then(|| Arc::as_ptr(&self.ticket).addr())
-    }
-
-    fn split_front(&mut self, rows: usize) -> Self {
-        let first_row = self.first_row.unwrap_or(0);
-        self.first_row = Some(first_row + rows);
-        self.rows -= rows;
-
-        let front = |input: &mut Tensor| match input.rows() {
-            Some(_) => input.take_rows(rows).expect("every batched input has the job's rows"),
-            None => input.clone(),
-        };
-        let inputs = self.request.inputs.iter_mut().map(front).collect();
-        let (captured, mapping) = (self.request.captured.clone(), self.request.mapping.clone());
-        let request = Request { inputs, captured, mapping, ..self.request };
-        let mut piece = Self::new(request, rows, self.length, self.ticket.clone());
-        (piece.first_row, piece.is_part) = (Some(first_row), self.is_part);
-        piece
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.request.deadline
-    }
-
-    fn expires(&self) -> Option<Instant> {
-        self.ticket.expires()
-    }
-
-    fn is_wanted(&self, now: Instant) -> bool {
-        self.ticket.is_wanted(now)
+    /// Padded rows times length, which the batch's memory grows with.
+    pub fn tokens(&self) -> usize {
+        (self.rows + self.padding).saturating_mul(self.length.max(1))
     }
 }

@@ -1,20 +1,20 @@
-//! The way back to one caller, which a request's pieces, the timekeeper and the caller's future all share.
+//! Carries the answer back to one caller. The request's tasks, the timekeeper and the caller's future share it.
 //!
-//! Whoever settles a ticket first decides the answer, and later answers are dropped.
+//! The first answer that a ticket gets is final, and later ones are dropped.
 
 use std::{
     collections::BTreeSet,
+    sync::Arc,
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex, MutexGuard};
-
-use crate::{Error, Reply, Tensor, TimeLimit, layout::Layout};
+use super::sync::{Mutex, MutexGuard, now};
+use super::{Error, Layout, Reply, Tensor, TimeLimit};
 
 #[derive(Debug)]
 pub(crate) struct Ticket {
-    arrived: Instant,
+    pub arrived: Instant,
     deadline: Option<Instant>,
     request_timeout: Option<Duration>,
     state: Mutex<State>,
@@ -31,15 +31,15 @@ enum State {
 #[derive(Debug)]
 struct Progress {
     waker: Option<Waker>,
-    last_made: Instant,
-    rows_to_come: usize,
-    /// By first row, in the order that they finished.
-    pieces: Vec<(usize, Share)>,
+    last_progress: Instant,
+    rows_left: usize,
+    /// The outputs of the tasks that have finished, each with its first row.
+    pieces: Vec<(usize, TaskOutput)>,
 }
 
-/// What one run did for a request, or for a piece of it.
+/// One task's outputs, and the run that made them.
 #[derive(Debug)]
-pub(crate) struct Share {
+pub(crate) struct TaskOutput {
     pub outputs: Vec<Tensor>,
     pub batch_size: usize,
     pub duration: Duration,
@@ -47,14 +47,14 @@ pub(crate) struct Share {
 }
 
 impl Ticket {
-    pub fn new(
-        arrived: Instant,
-        rows: usize,
-        deadline: Option<Instant>,
-        request_timeout: Option<Duration>,
-    ) -> Self {
-        let progress = Progress { waker: None, last_made: arrived, rows_to_come: rows, pieces: Vec::new() };
-        Self { arrived, deadline, request_timeout, state: Mutex::new(State::Open(progress)) }
+    pub fn new(arrived: Instant, rows: usize, deadline: Option<Instant>, timeout: Option<Duration>) -> Self {
+        let progress = Progress { waker: None, last_progress: arrived, rows_left: rows, pieces: Vec::new() };
+        Self { arrived, deadline, request_timeout: timeout, state: Mutex::new(State::Open(progress)) }
+    }
+
+    pub fn answered(answer: Result<Reply, Error>) -> Arc<Self> {
+        let state = Mutex::new(State::Answered(answer));
+        Arc::new(Self { arrived: now(), deadline: None, request_timeout: None, state })
     }
 
     pub fn poll(&self, waker: &Waker) -> Poll<Result<Reply, Error>> {
@@ -73,11 +73,16 @@ impl Ticket {
         *self.state.lock() = State::Closed;
     }
 
+    #[cfg(all(test, feature = "loom"))]
+    pub fn is_closed(&self) -> bool {
+        matches!(*self.state.lock(), State::Closed)
+    }
+
     pub fn is_wanted(&self, now: Instant) -> bool {
         matches!(&*self.state.lock(), State::Open(progress) if self.expiry(progress).is_none_or(|(at, _)| now < at))
     }
 
-    /// `None` if it has no limit, or is settled.
+    /// Returns `None` if the request has no time limit, or has been answered. Progress can make the time later.
     pub fn expires(&self) -> Option<Instant> {
         let State::Open(progress) = &*self.state.lock() else { return None };
         self.expiry(progress).map(|(at, _)| at)
@@ -85,7 +90,7 @@ impl Ticket {
 
     fn expiry(&self, progress: &Progress) -> Option<(Instant, TimeLimit)> {
         let timeout =
-            self.request_timeout.map(|timeout| (progress.last_made + timeout, TimeLimit::RequestTimeout));
+            self.request_timeout.map(|timeout| (progress.last_progress + timeout, TimeLimit::RequestTimeout));
         let deadline = self.deadline.map(|deadline| (deadline, TimeLimit::Deadline));
         deadline.into_iter().chain(timeout).min_by_key(|(at, _)| *at)
     }
@@ -104,35 +109,31 @@ impl Ticket {
         settle(self.state.lock(), Err(error));
     }
 
-    /// Answers the caller, unless other pieces of the request are still to come.
-    pub fn deliver(&self, first_row: usize, rows: usize, share: Share, layout: &Layout) {
+    /// Answers the caller, unless other tasks of the request are still to come.
+    pub fn deliver(&self, first_row: usize, rows: usize, piece: TaskOutput, layout: &Layout) {
         let mut state = self.state.lock();
         let State::Open(progress) = &mut *state else { return };
-        progress.rows_to_come -= rows;
-        progress.last_made = progress.last_made.max(share.finished);
-        if progress.rows_to_come > 0 {
-            return progress.pieces.push((first_row, share));
+        progress.rows_left -= rows;
+        progress.last_progress = progress.last_progress.max(piece.finished);
+        if progress.rows_left > 0 {
+            return progress.pieces.push((first_row, piece));
         }
         let mut pieces = std::mem::take(&mut progress.pieces);
-        let whole = if pieces.is_empty() {
-            Ok(share)
-        } else {
-            pieces.push((first_row, share));
-            MutexGuard::unlocked(&mut state, || stitch(pieces, layout))
-        };
-        settle(state, whole.map(|share| self.reply(share)));
+        if pieces.is_empty() {
+            return settle(state, Ok(self.reply(piece)));
+        }
+        // Joining copies the outputs, and the pool must not wait for this lock meanwhile.
+        drop(state);
+        pieces.push((first_row, piece));
+        let answer = join(pieces, layout).map(|whole| self.reply(whole));
+        settle(self.state.lock(), answer);
     }
 
-    fn reply(&self, share: Share) -> Reply {
-        let elapsed = share.finished - self.arrived;
+    fn reply(&self, TaskOutput { outputs, batch_size, duration, finished }: TaskOutput) -> Reply {
+        let elapsed = finished - self.arrived;
         // Pieces that ran side by side can add up to more than the time that passed.
-        let compute_time = share.duration.min(elapsed);
-        Reply {
-            outputs: share.outputs,
-            batch_size: share.batch_size,
-            queue_time: elapsed - compute_time,
-            compute_time,
-        }
+        let compute_time = duration.min(elapsed);
+        Reply { outputs, batch_size, queue_time: elapsed - compute_time, compute_time }
     }
 }
 
@@ -146,28 +147,27 @@ fn settle(mut state: MutexGuard<'_, State>, answer: Result<Reply, Error>) {
     }
 }
 
-/// Joins the shares of a request's pieces, in the order of their rows.
-fn stitch(mut shares: Vec<(usize, Share)>, layout: &Layout) -> Result<Share, Error> {
-    // Parts that rode in one batch have the same end, and its time counts once.
-    let runs: BTreeSet<_> = shares.iter().map(|(_, share)| (share.finished, share.duration)).collect();
-    shares.sort_unstable_by_key(|(first_row, _)| *first_row);
-    let mut shares = shares.into_iter().map(|(_, share)| share);
-    let mut whole = shares.next().expect("a split request has pieces");
-    let rest: Vec<_> = shares.collect();
+/// Joins the outputs of a request's tasks, in the order of their rows.
+fn join(mut pieces: Vec<(usize, TaskOutput)>, layout: &Layout) -> Result<TaskOutput, Error> {
+    // Tasks that ran in one batch have the same end, and that batch's time counts once.
+    let runs: BTreeSet<_> = pieces.iter().map(|(_, piece)| (piece.finished, piece.duration)).collect();
+    pieces.sort_unstable_by_key(|(first_row, _)| *first_row);
+    let mut pieces = pieces.into_iter().map(|(_, piece)| piece);
+    let mut whole = pieces.next().expect("a split request has pieces");
+    let rest: Vec<_> = pieces.collect();
     whole.duration = runs.iter().map(|(_, duration)| *duration).sum();
 
-    for share in &rest {
-        if share.outputs.len() != whole.outputs.len() {
-            let reason = format!("one has {} outputs and one {}", whole.outputs.len(), share.outputs.len());
+    for piece in &rest {
+        if piece.outputs.len() != whole.outputs.len() {
+            let reason = format!("one has {} outputs and one {}", whole.outputs.len(), piece.outputs.len());
             return Err(Error::PiecesDiffer { reason });
         }
-        whole.batch_size = whole.batch_size.max(share.batch_size);
-        whole.finished = whole.finished.max(share.finished);
+        whole.batch_size = whole.batch_size.max(piece.batch_size);
+        whole.finished = whole.finished.max(piece.finished);
     }
-    for (at, output) in
-        whole.outputs.iter_mut().enumerate().filter(|(at, _)| !layout.whole_outputs.contains(at))
-    {
-        *output = (output.join(rest.iter().map(|share| &share.outputs[at]), 0))
+    let is_batched = |at: &usize| !layout.whole_outputs.contains(at);
+    for (at, output) in whole.outputs.iter_mut().enumerate().filter(|(at, _)| is_batched(at)) {
+        *output = (output.join(rest.iter().map(|piece| &piece.outputs[at]), 0))
             .map_err(|error| Error::PiecesDiffer { reason: error.to_string() })?;
     }
     Ok(whole)

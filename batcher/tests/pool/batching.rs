@@ -1,4 +1,4 @@
-//! What goes into a batch and what comes back. Numbers in comments are the TensorFlow scenarios of `docs/testing.md`.
+//! What goes into a batch and what comes back.
 
 use std::{
     sync::{Arc, Barrier, mpsc},
@@ -32,7 +32,6 @@ fn requests_that_arrive_during_a_run_share_the_next_in_order() {
     assert_eq!(runs.values(), [[1, 2, 3, 4]]);
 }
 
-/// 13.
 #[test]
 fn a_stuck_worker_does_not_stop_another_queue() {
     let pool = Pool::new("pool", 2).unwrap();
@@ -44,14 +43,12 @@ fn a_stuck_worker_does_not_stop_another_queue() {
 #[test]
 fn workers_run_pieces_of_one_request_at_the_same_time() {
     let (pool, all_running) = (Pool::new("pool", 3).unwrap(), Arc::new(Barrier::new(3)));
-    let meeting = |_worker| {
-        let all_running = all_running.clone();
-        Ok(move |inputs: &[Tensor]| {
-            all_running.wait();
-            double(inputs)
-        })
+    let meet = move |inputs: &[Tensor]| {
+        all_running.wait();
+        double(inputs)
     };
-    let queue = pool.add_queue("queue").settings(settings(1, NEVER, |_| ())).build(meeting).unwrap();
+    let queue = pool.add_queue("queue").settings(settings(1, NEVER, |_| ()));
+    let queue = queue.build(|_| Ok(meet.clone())).unwrap();
     assert_eq!(answer(queue.submit(vec![column([1, 2, 3])])), [2, 4, 6]);
 }
 
@@ -70,7 +67,6 @@ fn a_short_timeout_fires_while_a_worker_sleeps_on_a_long_one() {
     assert_eq!(patient.backlog().rows, 1);
 }
 
-/// 14.
 #[test]
 fn dropping_a_queue_or_its_pool_runs_what_waits() {
     let (pool, runs) = (Pool::new("pool", 1).unwrap(), Runs::default());
@@ -88,7 +84,6 @@ fn dropping_a_queue_or_its_pool_runs_what_waits() {
     assert!(matches!(wait(second.submit(vec![column([7])])), Err(Error::Closed)));
 }
 
-/// 16 and 18, where the rest of a large request gives way.
 #[test]
 fn batches_are_split_and_padded_with_their_first_row() {
     type Rows = &'static [&'static [i64]];
@@ -116,7 +111,6 @@ fn batches_are_split_and_padded_with_their_first_row() {
     }
 }
 
-/// 27, where the outputs keep their rank.
 #[test]
 fn no_rows_are_answered_at_once_without_a_run() {
     let (pool, runs) = (Pool::new("pool", 1).unwrap(), Runs::default());
@@ -129,7 +123,6 @@ fn no_rows_are_answered_at_once_without_a_run() {
     assert!(runs.values().is_empty());
 }
 
-/// 28, where a scalar is captured instead of refused.
 #[test]
 fn different_scalars_never_share_a_batch_and_ragged_requests_fail_alone() {
     let (pool, runs) = (Pool::new("pool", 1).unwrap(), Runs::default());
@@ -143,7 +136,7 @@ fn different_scalars_never_share_a_batch_and_ragged_requests_fail_alone() {
     assert_eq!(runs.values(), [vec![1, 3], vec![2]]);
 }
 
-/// 29 and 30. Every run is padded to 4 rows.
+/// Every run is padded to 4 rows.
 #[test]
 fn a_bad_run_fails_only_its_culprit_and_the_worker_lives() {
     fn scripted(inputs: &[Tensor]) -> Outputs {
@@ -203,7 +196,7 @@ fn once_retries_have_had_their_share_a_failed_batch_is_refused() {
         .build(|_| Ok(slow_to_fail_alone))
         .unwrap();
     let replies = [3, 1, 3, 2, 4, 5].map(|x| queue.submit(vec![column([x])])).map(wait);
-    assert!(matches!(replies[..2], [Err(Error::Function(_)), Ok(_)]), "one batch is always cleared");
+    assert!(matches!(replies[..2], [Err(Error::Function(_)), Ok(_)]), "one batch is exempt from the budget");
     assert!(matches!(replies[2..], [Err(Error::TooManyRetries), Err(Error::TooManyRetries), Ok(_), Ok(_)]));
 }
 
@@ -233,7 +226,6 @@ fn lengths_are_padded_and_trimmed_and_a_whole_output_goes_to_all() {
     assert_eq!(runs.values(), [vec![1, 2, 3, 4, 5, -1, 6, 7, -1], vec![9], vec![8, 9]]);
 }
 
-/// 30.
 #[test]
 fn one_failed_piece_fails_its_request_and_the_rest_is_not_run() {
     let (pool, runs) = (Pool::new("pool", 1).unwrap(), Runs::default());
@@ -255,7 +247,6 @@ fn pieces_with_unlike_outputs_are_an_error() {
     assert!(matches!(wait(queue.submit(vec![column([1, 2])])), Err(Error::PiecesDiffer { .. })));
 }
 
-/// 31.
 #[test]
 fn captured_inputs_are_passed_whole_and_a_request_may_bring_its_own() {
     let (pool, runs) = (Pool::new("pool", 1).unwrap(), Runs::default());
@@ -268,7 +259,6 @@ fn captured_inputs_are_passed_whole_and_a_request_may_bring_its_own() {
     assert_eq!(runs.values(), [vec![5, 7], vec![6]]);
 }
 
-/// 32, where a second definition is an error instead of being ignored.
 #[test]
 fn a_queue_is_shared_by_name_and_cannot_be_redefined() {
     let pool = Pool::new("pool", 1).unwrap();
@@ -295,7 +285,7 @@ fn a_full_queue_refuses_at_once_and_a_caller_that_left_is_not_run() {
 }
 
 #[test]
-fn the_observer_hears_of_each_batch_before_its_callers_do() {
+fn the_observer_gets_each_report_before_callers_get_their_answers() {
     struct Reports(mpsc::Sender<(usize, usize, usize, &'static str)>);
     impl Observer for Reports {
         fn batch_finished(&self, report: &BatchReport) {

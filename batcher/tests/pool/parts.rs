@@ -28,8 +28,18 @@ fn parts_are_grouped_by_length_and_come_back_in_order() {
     let (pool, runs) = (Pool::new("p", 1).unwrap(), Runs::default());
     let queue = padding_queue(&pool, &runs);
     assert_eq!(answer(queue.submit_parts([2, 30, 3, 29].map(summed).into())), [4, 60, 6, 58]);
-    let shapes: Vec<_> = runs.0.lock().unwrap().iter().map(|run| run.shape().to_vec()).collect();
-    assert_eq!(shapes, [[2, 30], [2, 3]]);
+    assert_eq!(runs.shapes(), [[2, 30], [2, 3]]);
+}
+
+#[test]
+fn parts_in_different_lanes_give_way_after_each_batch() {
+    let (pool, runs) = (Pool::new("p", 1).unwrap(), Runs::default());
+    let (queue, busy) = (padding_queue(&pool, &runs), occupy_a_worker(&pool));
+    let list = queue.submit_parts(vec![summed(1).alone(1), summed(3), summed(2).unpadded(), summed(3)]);
+    let single = queue.submit(summed(40));
+    drop(busy);
+    assert_eq!([list, single].map(answer), [vec![2, 6, 4, 6], vec![80]]);
+    assert_eq!(runs.shapes(), [[2, 3], [1, 40], [1, 2], [1, 1]]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Deadlines, priorities, admission and measuring, through the driver's threads.
 
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    sync::mpsc,
     time::{Duration, Instant},
 };
 
@@ -40,16 +40,8 @@ fn a_caller_is_answered_when_its_time_is_up_while_every_worker_is_busy() {
 
 #[test]
 fn a_deadline_holds_while_its_own_batch_runs() {
-    let (pool, (release, released)) = (Pool::new("pool", 1).unwrap(), mpsc::channel::<()>());
-    let released = Arc::new(Mutex::new(released));
-    let stuck = |_worker| {
-        let released = released.clone();
-        Ok(move |inputs: &[Tensor]| {
-            let _ = released.lock().unwrap().recv();
-            double(inputs)
-        })
-    };
-    let queue = pool.add_queue("queue").build(stuck).unwrap();
+    let pool = Pool::new("pool", 1).unwrap();
+    let (queue, release) = blocked_queue(&pool, || ());
     let late = wait(queue.submit(row(1).with_deadline(Instant::now() + SOON)));
     drop(release);
     assert!(matches!(late, Err(Error::Expired { .. })), "{late:?}");

@@ -1,5 +1,5 @@
 use std::{
-    sync::{Arc, Barrier, Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
     time::Duration,
 };
 
@@ -47,14 +47,16 @@ pub struct Runs(pub Arc<Mutex<Vec<Tensor>>>);
 
 impl Runs {
     pub fn record(&self, queue: QueueBuilder<'_>, function: fn(&[Tensor]) -> Outputs) -> Queue {
-        let recording = |_worker| {
-            let runs = self.clone();
-            Ok(move |inputs: &[Tensor]| {
-                runs.0.lock().unwrap().push(inputs[0].clone());
-                function(inputs)
-            })
+        let runs = self.clone();
+        let recording = move |inputs: &[Tensor]| {
+            runs.0.lock().unwrap().push(inputs[0].clone());
+            function(inputs)
         };
-        queue.build(recording).unwrap()
+        queue.build(|_| Ok(recording.clone())).unwrap()
+    }
+
+    pub fn shapes(&self) -> Vec<Vec<usize>> {
+        self.0.lock().unwrap().iter().map(|run| run.shape().to_vec()).collect()
     }
 
     pub fn values(&self) -> Vec<Vec<i64>> {
@@ -62,20 +64,23 @@ impl Runs {
     }
 }
 
+/// A queue whose runs wait until the returned sender is dropped. Each run first calls `on_start`.
+pub fn blocked_queue(pool: &Pool, on_start: impl Fn() + Clone + Send + 'static) -> (Queue, mpsc::Sender<()>) {
+    let (release, released) = mpsc::channel();
+    let released = Arc::new(Mutex::new(released));
+    let function = move |inputs: &[Tensor]| {
+        on_start();
+        let _ = released.lock().unwrap().recv();
+        double(inputs)
+    };
+    (pool.add_queue("blocked").build(|_| Ok(function.clone())).unwrap(), release)
+}
+
 /// Keeps one of the pool's workers busy until the returned sender is dropped.
 pub fn occupy_a_worker(pool: &Pool) -> mpsc::Sender<()> {
-    let (release, released) = mpsc::channel();
-    let (released, started) = (Arc::new(Mutex::new(released)), Arc::new(Barrier::new(2)));
-    let blocking = |_worker| {
-        let (released, started) = (released.clone(), started.clone());
-        Ok(move |inputs: &[Tensor]| {
-            started.wait();
-            let _ = released.lock().unwrap().recv();
-            double(inputs)
-        })
-    };
-    let queue = pool.add_queue("blocker").build(blocking).unwrap();
+    let (started, has_started) = mpsc::channel();
+    let (queue, release) = blocked_queue(pool, move || started.send(()).unwrap());
     let _reply = queue.submit(vec![column([0])]);
-    started.wait();
+    has_started.recv().unwrap();
     release
 }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    simulator::{Call, Departure, History, ONE_ROW, World, simulate},
-    workloads::{MINILM, MLP, Model},
-};
-use crate::{Settings, policy::Task};
+use super::simulator::{BatchRecord, Call, History, ONE_ROW, World, simulate};
+use super::workloads::{MINILM, MLP, Model};
+use crate::types::Settings;
 
 fn shared_pool(workers: usize, models: [Model; 2]) -> World {
     let settings = Settings { max_enqueued_batches: Some(10), ..Settings::default() };
@@ -19,15 +17,15 @@ fn flood(model: Model, workers: usize, seconds: f64) -> impl Iterator<Item = Cal
     model.poisson(model.ideal_rate(workers) / 2.0, 0.0..seconds).map(|call| Call { rows: 4, ..call })
 }
 
-/// For each visit that is `chosen`, the batches of others that left while it waited for its first.
+/// For each request that is `chosen`, counts the batches of others that left while it waited for its first.
 fn overtakers(history: &History, chosen: impl Fn(&Call) -> bool) -> Vec<usize> {
-    let carries = |departure: &Departure, visit| departure.batch.tasks.iter().any(|task| task.visit == visit);
+    let carries = |batch: &BatchRecord, request| batch.tasks.iter().any(|task| task.request == request);
     let is_others =
-        |it: &&Departure| !it.batch.tasks.iter().any(|task| chosen(&history.visits[task.visit].call));
-    let visits = history.visits.iter().enumerate().filter(|(_, visit)| chosen(&visit.call));
-    let counts = visits.map(|(index, visit)| {
-        assert!(visit.latency.is_some(), "{visit:?} was not served");
-        let later = &history.departures[history.departures.partition_point(|it| it.at < visit.call.at)..];
+        |it: &&BatchRecord| !it.tasks.iter().any(|task| chosen(&history.requests[task.request].call));
+    let requests = history.requests.iter().enumerate().filter(|(_, request)| chosen(&request.call));
+    let counts = requests.map(|(index, request)| {
+        assert!(request.latency.is_some(), "{request:?} was not served");
+        let later = &history.batches[history.batches.partition_point(|it| it.at < request.call.at)..];
         later.iter().take_while(|it| !carries(it, index)).filter(is_others).count()
     });
     counts.collect()
@@ -59,8 +57,7 @@ fn flooded_queues_share_worker_time_evenly_whatever_they_cost() {
         let second = flood(MINILM, workers, 2.0).map(|call| Call { queue: 1, ..call });
         let history = simulate(&shared_pool(workers, [MLP, MINILM]), flood(MLP, workers, 2.0).chain(second));
         let [cheap, costly] = [0, 1].map(|queue| {
-            let own =
-                history.departures.iter().filter(|it| it.queue == queue && it.at < Duration::from_secs(2));
+            let own = history.batches.iter().filter(|it| it.queue == queue && it.at < Duration::from_secs(2));
             own.map(|it| it.ends - it.at).sum::<Duration>()
         });
         assert!((0.9..1.1).contains(&cheap.div_duration_f64(costly)), "{cheap:?} against {costly:?}");
@@ -78,34 +75,34 @@ fn urgent_requests_pass_a_flood_and_a_flood_of_them_starves_nobody() {
 }
 
 #[test]
-fn small_requests_ride_between_the_pieces_of_a_large_one() {
+fn small_requests_run_between_the_pieces_of_a_large_one() {
     let large = Call { rows: 500, length: 32, ..ONE_ROW };
     let small = MINILM.poisson(0.1 * MINILM.ideal_rate(1), 0.0..4.0);
     let history = simulate(&MINILM.world(1, Settings::default()), small.chain([large]));
     assert_eq!(overtakers(&history, |call| call.rows == 1).iter().max(), Some(&1));
     let on_its_own = Duration::from_secs_f64(500.0 / MINILM.ideal_rate(1));
-    assert!(history.visits[0].latency.unwrap() < on_its_own.mul_f64(1.3));
+    assert!(history.requests[0].latency.unwrap() < on_its_own.mul_f64(1.3));
 }
 
 #[test]
-fn single_texts_wait_for_one_batch_of_a_party_which_is_hardly_padded() {
+fn single_texts_wait_for_one_batch_of_a_list_which_is_hardly_padded() {
     for workers in [1, 2] {
-        let party = Call { rows: 2000, length: 128, is_party: true, ..ONE_ROW };
+        let list = Call { rows: 2000, length: 128, has_parts: true, ..ONE_ROW };
         let singles = MINILM.poisson(0.02 * MINILM.ideal_rate(1), 0.0..4.0);
-        let history = simulate(&MINILM.world(workers, Settings::default()), singles.chain([party]));
-        assert!(history.visits[0].latency > Some(Duration::from_secs(4)), "it outlasts the singles");
-        assert_eq!(overtakers(&history, |call| !call.is_party).iter().max(), Some(&1));
+        let history = simulate(&MINILM.world(workers, Settings::default()), singles.chain([list]));
+        assert!(history.requests[0].latency > Some(Duration::from_secs(4)), "it outlasts the singles");
+        assert_eq!(overtakers(&history, |call| !call.has_parts).iter().max(), Some(&1));
 
-        let batches = || history.departures.iter().map(|it| &it.batch);
+        let batches = || history.batches.iter();
         let padded: usize = batches().map(|batch| batch.rows * batch.length).sum();
-        let real: usize = batches().flat_map(|batch| &batch.tasks).map(Task::length).sum();
+        let real: usize = batches().flat_map(|batch| &batch.tasks).map(|task| task.length).sum();
         assert!((padded as f64) < 1.01 * real as f64, "{padded} for {real}");
     }
 }
 
 #[test]
-fn a_lone_party_is_shared_between_the_workers() {
-    let party = Call { rows: 12, length: 32, is_party: true, ..ONE_ROW };
-    let latency = |workers| simulate(&MINILM.world(workers, Settings::default()), [party]).visits[0].latency;
+fn a_lone_list_is_divided_between_the_workers() {
+    let list = Call { rows: 12, length: 32, has_parts: true, ..ONE_ROW };
+    let latency = |workers| simulate(&MINILM.world(workers, Settings::default()), [list]).requests[0].latency;
     assert!(latency(2).unwrap() < latency(1).unwrap().mul_f64(0.75));
 }

@@ -5,10 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use proptest::{collection, option, prelude::*, test_runner::RngSeed};
 
 use super::simulator::{Call, History, World, simulate};
-use crate::{
-    CostCurve, PaddingPolicy, Reason, Settings,
-    policy::{DEFAULT_LEVEL, LEAST_URGENT, Rules, passing::MOST_PASSES},
-};
+use crate::cost::CostCurve;
+use crate::policy::QueueConfig;
+use crate::policy::aging::MAX_SKIPS;
+use crate::types::{DEFAULT_LEVEL, LEAST_URGENT, PaddingPolicy, Reason, Settings};
 
 const QUEUES: usize = 3;
 
@@ -55,8 +55,8 @@ prop_compose! {
         closes_at in option::weighted(0.2, millis(0..100)),
     ) -> World {
         let cost = CostCurve::new(fixed, per_row, per_row / 50.0);
-        let rules = Rules::new(settings, is_measured.then(|| cost.clone()));
-        World { queues: vec![(rules, cost); QUEUES], workers, noise: 0.2, closes_at }
+        let config = QueueConfig::new(settings, is_measured.then(|| cost.clone()));
+        World { queues: vec![(config, cost); QUEUES], workers, noise: 0.2, stalls: 0.0, closes_at }
     }
 }
 
@@ -71,7 +71,7 @@ prop_compose! {
         hangs_up in option::weighted(impatience, millis(0..20)),
     ) -> Call {
         let length = if lane == 0 { 7 } else { length };
-        Call { at, rows, length, is_party: false, queue, lane, level, deadline, hangs_up }
+        Call { at, rows, length, has_parts: false, queue, lane, level, deadline, hangs_up }
     }
 }
 
@@ -85,70 +85,64 @@ proptest! {
 
     #[test]
     fn every_row_leaves_once_in_order_and_within_the_limits(world in world(), calls in calls()) {
-        let (history, rules) = (simulate(&world, calls), &world.queues[0].0);
-        rows_leave_once_and_run_only_while_wanted(&history, rules);
-        limits_hold(&history, rules);
-        the_line_is_kept_and_nothing_starves(&history, rules);
-        if world.queues[0].1.run_time(1, 1).is_zero() {
-            nothing_leaves_late(&history, rules, *world.workers.iter().min().unwrap());
-        }
-    }
-
-    #[test]
-    fn a_partys_rows_leave_once_and_within_the_limits(world in world(), calls in calls()) {
-        let calls = calls.into_iter().map(|call| Call { is_party: call.rows > 2, ..call });
-        let (history, rules) = (simulate(&world, calls), &world.queues[0].0);
-        rows_leave_once_and_run_only_while_wanted(&history, rules);
-        limits_hold(&history, rules);
-    }
-}
-
-/// Worked out from the history alone: when each visit's caller gave up, or would have.
-fn gives_up(history: &History, rules: &Rules) -> Vec<Duration> {
-    let after = |at: Duration, limit: Option<Duration>| limit.map_or(Duration::MAX, |limit| at + limit);
-    let timeout = rules.settings.request_timeout;
-    let mut stalls: Vec<_> = history.visits.iter().map(|visit| after(visit.call.at, timeout)).collect();
-    let mut by_end: Vec<_> = history.departures.iter().collect();
-    by_end.sort_by_key(|departure| departure.ends);
-    for departure in by_end {
-        for task in &departure.batch.tasks {
-            if departure.ends < stalls[task.visit] {
-                stalls[task.visit] = after(departure.ends, timeout);
+        let (whole, config) = (simulate(&world, calls.clone()), &world.queues[0].0);
+        let in_parts = simulate(&world, calls.into_iter().map(|call| Call { has_parts: call.rows > 2, ..call }));
+        the_line_is_kept_and_nothing_starves(&whole, config);
+        for history in [whole, in_parts] {
+            rows_leave_once_and_run_only_while_wanted(&history, config);
+            limits_hold(&history, config);
+            if world.queues[0].1.run_time(1, 1).is_zero() {
+                nothing_leaves_late(&history, config, *world.workers.iter().min().unwrap());
             }
         }
     }
-    let calls = history.visits.iter().map(|visit| visit.call).zip(stalls);
+}
+
+/// Works out from the history alone when each request's caller gave up, or would have.
+fn gives_up(history: &History, config: &QueueConfig) -> Vec<Duration> {
+    let after = |at: Duration, limit: Option<Duration>| limit.map_or(Duration::MAX, |limit| at + limit);
+    let timeout = config.settings.request_timeout;
+    let mut stalls: Vec<_> = history.requests.iter().map(|request| after(request.call.at, timeout)).collect();
+    let mut by_end: Vec<_> = history.batches.iter().collect();
+    by_end.sort_by_key(|batch| batch.ends);
+    for batch in by_end {
+        for task in &batch.tasks {
+            if batch.ends < stalls[task.request] {
+                stalls[task.request] = after(batch.ends, timeout);
+            }
+        }
+    }
+    let calls = history.requests.iter().map(|request| request.call).zip(stalls);
     calls
         .map(|(call, stalls)| stalls.min(after(call.at, call.deadline)).min(after(call.at, call.hangs_up)))
         .collect()
 }
 
-fn rows_leave_once_and_run_only_while_wanted(history: &History, rules: &Rules) {
-    let (gives_up, mut left) = (gives_up(history, rules), vec![Vec::new(); history.visits.len()]);
-    for departure in &history.departures {
-        for task in &departure.batch.tasks {
-            assert!(departure.at < gives_up[task.visit], "unwanted rows ran");
-            left[task.visit].extend(task.range.clone());
+fn rows_leave_once_and_run_only_while_wanted(history: &History, config: &QueueConfig) {
+    let (gives_up, mut left) = (gives_up(history, config), vec![Vec::new(); history.requests.len()]);
+    for batch in &history.batches {
+        for task in &batch.tasks {
+            assert!(batch.at < gives_up[task.request], "unwanted rows ran");
+            left[task.request].extend(task.range.clone());
         }
     }
     for (at, task) in &history.discards {
-        assert!(*at >= gives_up[task.visit], "wanted rows were discarded");
-        left[task.visit].extend(task.range.clone());
+        assert!(*at >= gives_up[task.request], "wanted rows were discarded");
+        left[task.request].extend(task.range.clone());
     }
-    for (visit, mut left) in history.visits.iter().zip(left) {
-        if visit.call.is_party {
+    for (request, mut left) in history.requests.iter().zip(left) {
+        if request.call.has_parts {
             left.sort();
         }
-        let admitted = if visit.refusal.is_some() { 0 } else { visit.call.rows };
+        let admitted = if request.refusal.is_some() { 0 } else { request.call.rows };
         assert_eq!(left, Vec::from_iter(0..admitted));
     }
 }
 
-fn limits_hold(history: &History, Rules { settings, limits, .. }: &Rules) {
+fn limits_hold(history: &History, QueueConfig { settings, limits, .. }: &QueueConfig) {
     let may_split = settings.enable_large_batch_splitting && settings.merge_requests;
-    for departure in &history.departures {
-        let batch = &departure.batch;
-        let (run, lane) = (batch.rows + batch.padding, history.visits[batch.tasks[0].visit].call.lane);
+    for batch in &history.batches {
+        let (run, lane) = (batch.rows + batch.padding, history.requests[batch.tasks[0].request].call.lane);
         assert_eq!(batch.rows, batch.tasks.iter().map(|task| task.range.len()).sum::<usize>());
         assert!((1..=settings.execution_batch_size()).contains(&run));
         if !settings.merge_requests {
@@ -164,67 +158,68 @@ fn limits_hold(history: &History, Rules { settings, limits, .. }: &Rules) {
             "padded past the tokens"
         );
         for task in &batch.tasks {
-            let call = history.visits[task.visit].call;
-            assert_eq!((call.queue, call.lane), (departure.queue, lane));
-            assert!(may_split || call.is_party || task.range.len() == call.rows);
+            let call = history.requests[task.request].call;
+            assert_eq!((call.queue, call.lane), (batch.queue, lane));
+            assert!(may_split || call.has_parts || task.range.len() == call.rows);
         }
     }
 
-    for (index, visit) in history.visits.iter().enumerate() {
-        let Call { at, queue, .. } = visit.call;
-        let ran = history.departures.iter().filter(|it| it.at >= at).flat_map(|it| &it.batch.tasks);
+    for (index, request) in history.requests.iter().enumerate() {
+        let Call { at, queue, .. } = request.call;
+        let ran = history.batches.iter().filter(|it| it.at >= at).flat_map(|it| &it.tasks);
         let discarded = history.discards.iter().filter(|(when, _)| *when > at).map(|(_, task)| task);
         let waiting = ran
             .chain(discarded)
-            .filter(|it| it.visit <= index && history.visits[it.visit].call.queue == queue);
+            .filter(|it| it.request <= index && history.requests[it.request].call.queue == queue);
         assert!(waiting.map(|task| task.range.len()).sum::<usize>() <= limits.capacity);
     }
 }
 
-fn the_line_is_kept_and_nothing_starves(history: &History, rules: &Rules) {
-    let (gives_up, call) = (gives_up(history, rules), |visit: usize| history.visits[visit].call);
-    let mut is_done: Vec<_> = history.visits.iter().map(|visit| visit.refusal.is_some()).collect();
+fn the_line_is_kept_and_nothing_starves(history: &History, config: &QueueConfig) {
+    let (gives_up, call) = (gives_up(history, config), |request: usize| history.requests[request].call);
+    let mut is_done: Vec<_> = history.requests.iter().map(|request| request.refusal.is_some()).collect();
     // A remainder's new place is behind the calls of the same instant.
-    let mut places: Vec<_> = (0..is_done.len()).map(|visit| (call(visit).at, 0, visit)).collect();
-    let (mut batches, mut passed_as_oldest) = ([0; QUEUES], HashMap::new());
+    let mut places: Vec<_> = (0..is_done.len()).map(|request| (call(request).at, 0, request)).collect();
+    let (mut batches, mut skipped_as_oldest) = ([0; QUEUES], HashMap::new());
     // Rows that nobody wants can use up a promotion, and an earlier one may not have run its course.
-    let most_passes = (1 + history.discards.len()) * (MOST_PASSES + 2 * rules.limits.rows);
+    let max_skips = (1 + history.discards.len()) * (MAX_SKIPS + 2 * config.limits.rows);
 
-    for (serial, departure) in (1..).zip(&history.departures) {
-        let (tasks, leader) = (&departure.batch.tasks, departure.batch.tasks[0].visit);
+    for (serial, batch) in (1..).zip(&history.batches) {
+        let (tasks, leader) = (&batch.tasks, batch.tasks[0].request);
         let is_here =
-            |visit: usize| (call(visit).at..gives_up[visit]).contains(&departure.at) && !is_done[visit];
+            |request: usize| (call(request).at..gives_up[request]).contains(&batch.at) && !is_done[request];
         let waiting =
-            (0..is_done.len()).filter(|&visit| call(visit).queue == departure.queue && is_here(visit));
+            (0..is_done.len()).filter(|&request| call(request).queue == batch.queue && is_here(request));
         for other in waiting.clone().filter(|&other| call(other).lane == call(leader).lane) {
-            let may_be_promoted = batches[departure.queue] >= MOST_PASSES;
+            let may_be_promoted = batches[batch.queue] >= MAX_SKIPS;
             assert!(may_be_promoted || call(other).level >= call(leader).level, "a more urgent one waits");
             assert!(
                 call(other).level != call(leader).level || places[other] >= places[leader],
                 "it jumped the line"
             );
         }
-        let oldest = waiting.min_by_key(|&visit| places[visit]).unwrap();
-        if departure.at >= call(oldest).at + rules.settings.batch_timeout.unwrap_or_default() {
-            let passes = passed_as_oldest.entry(places[oldest]).or_insert(0);
-            *passes += usize::from(tasks.iter().all(|task| task.visit != oldest));
-            assert!(*passes <= most_passes, "the oldest starves");
+        let oldest = waiting.min_by_key(|&request| places[request]).unwrap();
+        if batch.at >= call(oldest).at + config.settings.batch_timeout.unwrap_or_default() {
+            let skips = skipped_as_oldest.entry(places[oldest]).or_insert(0);
+            *skips += usize::from(tasks.iter().all(|task| task.request != oldest));
+            assert!(*skips <= max_skips, "the oldest starves");
         }
 
-        batches[departure.queue] += 1;
-        tasks.iter().for_each(|task| is_done[task.visit] = task.range.end == call(task.visit).rows);
+        batches[batch.queue] += 1;
+        tasks.iter().for_each(|task| is_done[task.request] = task.range.end == call(task.request).rows);
         if tasks.len() == 1 {
-            places[leader] = (departure.at, serial, leader);
+            places[leader] = (batch.at, serial, leader);
         }
     }
 }
 
-/// For runs that take no time.
-fn nothing_leaves_late(history: &History, rules: &Rules, first_worker: Duration) {
-    for departure in &history.departures {
-        for task in &departure.batch.tasks {
-            let due = history.visits[task.visit].call.at + rules.settings.batch_timeout.unwrap_or_default();
-            assert!(departure.at <= due.max(first_worker), "left late");
+/// This holds only if runs take no time.
+fn nothing_leaves_late(history: &History, config: &QueueConfig, first_worker: Duration) {
+    for batch in &history.batches {
+        for task in &batch.tasks {
+            let due =
+                history.requests[task.request].call.at + config.settings.batch_timeout.unwrap_or_default();
+            assert!(batch.at <= due.max(first_worker), "left late");
         }
     }
 }

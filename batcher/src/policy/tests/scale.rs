@@ -4,11 +4,9 @@
 
 use std::time::Duration;
 
-use super::{
-    simulator::simulate,
-    workloads::{MINILM, MIXED_MINILM, MLP},
-};
-use crate::Settings;
+use super::simulator::simulate;
+use super::workloads::{MINILM, MIXED_MINILM, MLP};
+use crate::types::Settings;
 
 const WORKERS: usize = 64;
 

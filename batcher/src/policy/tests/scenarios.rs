@@ -1,4 +1,4 @@
-//! TensorFlow's batching rules as tables. `docs/batching.md` lists where Jitney differs on purpose.
+//! TensorFlow's batching config as tables. `docs/batching.md` lists where Jitney differs on purpose.
 //!
 //! Calls read `ROWS@MS` or `ROWSxLENGTH@MS`. They are led by a queue (`X`, `Y`) or a lane (`a`, `b`) where there are
 //! several, or by `!` if the caller has gone, and may end in a priority (`p1`) and a deadline (`d50`, in ms).
@@ -7,10 +7,9 @@
 use std::time::Duration;
 
 use super::simulator::{Call, World, simulate};
-use crate::{
-    CostCurve, Error, PaddingPolicy, Settings,
-    policy::{DEFAULT_LEVEL, Rules},
-};
+use crate::cost::CostCurve;
+use crate::policy::QueueConfig;
+use crate::types::{DEFAULT_LEVEL, Error, PaddingPolicy, Settings};
 
 /// `L` is the batch size, `E` the execution size, `T` the timeout, `Q` the queue's length in batches, `A` the
 /// allowed sizes and `W` the workers. As in TensorFlow, splitting is off and the timeout is 0 unless named.
@@ -45,8 +44,8 @@ fn world(description: &str) -> World {
         }
     }
     let cost = CostCurve::new(run_time.as_secs_f64(), 0.0, 0.0);
-    let rules = Rules::new(settings, is_measured.then(|| cost.clone()));
-    World { queues: vec![(rules, cost); 2], workers, noise: 0.0, closes_at }
+    let config = QueueConfig::new(settings, is_measured.then(|| cost.clone()));
+    World { queues: vec![(config, cost); 2], workers, noise: 0.0, stalls: 0.0, closes_at }
 }
 
 fn call(text: &str) -> Call {
@@ -55,7 +54,7 @@ fn call(text: &str) -> Call {
     let after = |mark| text.split_once(mark).map(|(_, rest)| number(rest));
     let millis = |millis| Duration::from_millis(millis as u64);
     Call {
-        is_party: false,
+        has_parts: false,
         at: millis(after('@').unwrap()),
         rows: number(text.trim_start_matches(['X', 'Y', 'a', 'b', '!'])),
         length: after('x').unwrap_or(0),
@@ -70,8 +69,8 @@ fn call(text: &str) -> Call {
 /// The refusals, by the call's position from 1, and then the batches.
 fn outcome(description: &str, calls_text: &str) -> String {
     let history = simulate(&world(description), calls_text.split_whitespace().map(call));
-    let refusals = history.visits.iter().zip(1..).filter_map(|(visit, position)| {
-        let cause = match visit.refusal.as_ref()? {
+    let refusals = history.requests.iter().zip(1..).filter_map(|(request, position)| {
+        let cause = match request.refusal.as_ref()? {
             Error::QueueFull { .. } => "full",
             Error::TooLarge { .. } => "too_large",
             Error::WouldBeLate { .. } => "late",
@@ -80,20 +79,19 @@ fn outcome(description: &str, calls_text: &str) -> String {
         };
         Some(format!("#{position}:{cause}"))
     });
-    let batches = history.departures.iter().map(|departure| {
-        let batch = &departure.batch;
-        let queue = if calls_text.contains('Y') { ["X", "Y"][departure.queue] } else { "" };
+    let batches = history.batches.iter().map(|batch| {
+        let queue = if calls_text.contains('Y') { ["X", "Y"][batch.queue] } else { "" };
         let tasks: Vec<_> = batch
             .tasks
             .iter()
-            .map(|task| match history.visits[task.visit].call.length {
+            .map(|task| match history.requests[task.request].call.length {
                 0 => task.range.len().to_string(),
                 length => format!("{}x{length}", task.range.len()),
             })
             .collect();
         let padded =
             if batch.padding > 0 { format!(">{}", batch.rows + batch.padding) } else { String::new() };
-        format!("{queue}[{}]{padded}@{}", tasks.join(","), departure.at.as_millis())
+        format!("{queue}[{}]{padded}@{}", tasks.join(","), batch.at.as_millis())
     });
     refusals.chain(batches).collect::<Vec<_>>().join(" ")
 }
@@ -110,16 +108,16 @@ const EIGHT_ONES: &str = "1@0 1@0 1@0 1@0 1@0 1@0 1@0 1@0";
 #[rustfmt::skip]
 fn batches_leave_when_full_or_due() {
     check(&[
-        ("1: full batches leave at once",      "L=8 T=50",               "2@0 5@0 2@0 4@0 2@0", "[2,5]@0 [2,4,2]@0"),
-        ("2: a split fills the batch",         "L=8 T=50 split",         "2@0 5@0 2@0 4@0 2@0", "[2,5,1]@0 [1,4,2]@50"),
-        ("3: the oldest task sets the timer",  "L=8 T=50",               "1@0 1@40",            "[1,1]@50"),
-        ("4: overflow starts a new wait",      "L=6 T=50",               "4@0 3@20",            "[4]@20 [3]@70"),
-        ("4: so does a remainder",             "L=6 T=50 split",         "4@0 3@20",            "[4,2]@20 [1]@70"),
-        ("5: a busy worker batches arrivals",  "L=8 T=0 run=30",         "1@0 1@10 2@20",       "[1]@0 [1,2]@30"),
-        ("6: a due batch stays open",          "L=8 T=10 busy_until=99", "1@0 1@60",            "[1,1]@99"),
-        ("14: closing ends the wait",          "L=9 T=3600000 close=10", "2@0 3@0 1@10",        "#3:closed [2,3]@10"),
-        ("a small task does not jump ahead",   "L=8 T=50",               "5@0 5@0 1@0",         "[5]@0 [5,1]@50"),
-        ("a caller that left is not run",      "L=4 T=5",                "1@0 !2@0 3@0 !1@9",   "[1,3]@0"),
+        ("full batches leave at once",       "L=8 T=50",               "2@0 5@0 2@0 4@0 2@0", "[2,5]@0 [2,4,2]@0"),
+        ("a split fills the batch",          "L=8 T=50 split",         "2@0 5@0 2@0 4@0 2@0", "[2,5,1]@0 [1,4,2]@50"),
+        ("the oldest task sets the timer",   "L=8 T=50",               "1@0 1@40",            "[1,1]@50"),
+        ("overflow starts a new wait",       "L=6 T=50",               "4@0 3@20",            "[4]@20 [3]@70"),
+        ("so does a remainder",              "L=6 T=50 split",         "4@0 3@20",            "[4,2]@20 [1]@70"),
+        ("a busy worker batches arrivals",   "L=8 T=0 run=30",         "1@0 1@10 2@20",       "[1]@0 [1,2]@30"),
+        ("a due batch stays open",           "L=8 T=10 busy_until=99", "1@0 1@60",            "[1,1]@99"),
+        ("closing ends the wait",            "L=9 T=3600000 close=10", "2@0 3@0 1@10",        "#3:closed [2,3]@10"),
+        ("a small task does not jump ahead", "L=8 T=50",               "5@0 5@0 1@0",         "[5]@0 [5,1]@50"),
+        ("a caller that left is not run",    "L=4 T=5",                "1@0 !2@0 3@0 !1@9",   "[1,3]@0"),
     ]);
 }
 
@@ -127,8 +125,8 @@ fn batches_leave_when_full_or_due() {
 #[rustfmt::skip]
 fn queues_take_turns_and_do_not_block_each_other() {
     check(&[
-        ("7: turns alternate", "L=6 T=5 run=100", "X6@0 X6@10 X6@10 Y1@20", "X[6]@0 Y[1]@100 X[6]@200 X[6]@300"),
-        ("13: a full queue is not its neighbour's problem", "L=2 Q=1 T=0 busy_until=999,0 run=10",
+        ("turns alternate", "L=6 T=5 run=100", "X6@0 X6@10 X6@10 Y1@20", "X[6]@0 Y[1]@100 X[6]@200 X[6]@300"),
+        ("a full queue is not its neighbour's problem", "L=2 Q=1 T=0 busy_until=999,0 run=10",
             "X2@0 X2@1 X1@2 Y1@3 Y1@40", "#3:full X[2]@0 Y[1]@10 X[2]@20 Y[1]@40"),
     ]);
 }
@@ -138,29 +136,29 @@ fn queues_take_turns_and_do_not_block_each_other() {
 fn capacity_counts_rows() {
     let seven_ones = &EIGHT_ONES[4..];
     check(&[
-        ("8",                     "L=3 Q=2 busy_until=9",       seven_ones,        "#7:full [1,1,1]@9 [1,1,1]@9"),
-        ("8, splitting",          "L=3 Q=2 busy_until=9 split", seven_ones,        "#7:full [1,1,1]@9 [1,1,1]@9"),
-        ("9, differs",            "L=8 Q=2 busy_until=9",       "5@0 5@0 5@0 3@0", "#4:full [5]@9 [5]@9 [5]@9"),
-        ("9, splitting",          "L=8 Q=2 busy_until=9 split", "5@0 5@0 5@0 3@0", "#4:full [5,3]@9 [2,5]@9"),
-        ("10",                    "L=8",                        "9@0",             "#1:too_large"),
-        ("10, splitting differs", "L=8 split",                  "9@0",             "[8]@0 [1]@0"),
-        ("11, differs",           "L=64 A=4,8 Q=3 split",       "25@0 24@0",       "#1:too_large [8]@0 [8]@0 [8]@0"),
-        ("12",                    "L=7 Q=0 busy_until=9",       "6@0 1@0 1@0",     "#3:full [6,1]@9"),
-        ("lanes share it",        "L=2 Q=1 busy_until=9",       "a1@0 b1@0 b1@0",  "#3:full [1]@9 [1]@9"),
-        ("by default",            "L=4096 split busy_until=9",  "40961@0",         "#1:too_large"),
+        ("a seventh row is refused", "L=3 Q=2 busy_until=9",       seven_ones,        "#7:full [1,1,1]@9 [1,1,1]@9"),
+        ("also with splitting",      "L=3 Q=2 busy_until=9 split", seven_ones,        "#7:full [1,1,1]@9 [1,1,1]@9"),
+        ("unused room is not lost",  "L=8 Q=2 busy_until=9",       "5@0 5@0 5@0 3@0", "#4:full [5]@9 [5]@9 [5]@9"),
+        ("splitting adds no room",   "L=8 Q=2 busy_until=9 split", "5@0 5@0 5@0 3@0", "#4:full [5,3]@9 [2,5]@9"),
+        ("larger than a batch",      "L=8",                        "9@0",             "#1:too_large"),
+        ("unless it can be split",   "L=8 split",                  "9@0",             "[8]@0 [1]@0"),
+        ("larger than the queue",    "L=64 A=4,8 Q=3 split",       "25@0 24@0",       "#1:too_large [8]@0 [8]@0 [8]@0"),
+        ("no batches means one",     "L=7 Q=0 busy_until=9",       "6@0 1@0 1@0",     "#3:full [6,1]@9"),
+        ("lanes share it",           "L=2 Q=1 busy_until=9",       "a1@0 b1@0 b1@0",  "#3:full [1]@9 [1]@9"),
+        ("by default",               "L=4096 split busy_until=9",  "40961@0",         "#1:too_large"),
     ]);
-    assert_eq!(Rules::new(Settings::default(), None).limits.capacity, 8192);
+    assert_eq!(QueueConfig::new(Settings::default(), None).limits.capacity, 8192);
 }
 
 #[test]
 #[rustfmt::skip]
 fn a_task_is_split_into_the_room_that_is_left() {
     check(&[
-        ("15: 17 rows, room for 2", "L=6 T=9 split",      "4@0 17@0", "[4,2]@0 [6]@0 [6]@0 [3]@9"),
-        ("15: 14 rows, room for 2", "L=6 T=9 split",      "4@0 14@0", "[4,2]@0 [6]@0 [6]@0"),
-        ("15: 13 rows, no room",    "L=5 T=9 split",      "5@0 13@0", "[5]@0 [5]@0 [5]@0 [3]@9"),
-        ("15: 4 rows, room for 5",  "L=7 T=9 split",      "2@0 4@0",  "[2,4]@9"),
-        ("at the execution size",   "L=64 E=4 T=9 split", "9@0",      "[4]@0 [4]@0 [1]@9"),
+        ("17 rows, room for 2",   "L=6 T=9 split",      "4@0 17@0", "[4,2]@0 [6]@0 [6]@0 [3]@9"),
+        ("14 rows, room for 2",   "L=6 T=9 split",      "4@0 14@0", "[4,2]@0 [6]@0 [6]@0"),
+        ("13 rows, no room",      "L=5 T=9 split",      "5@0 13@0", "[5]@0 [5]@0 [5]@0 [3]@9"),
+        ("4 rows, room for 5",    "L=7 T=9 split",      "2@0 4@0",  "[2,4]@9"),
+        ("at the execution size", "L=64 E=4 T=9 split", "9@0",      "[4]@0 [4]@0 [1]@9"),
     ]);
 }
 
@@ -169,11 +167,11 @@ fn a_task_is_split_into_the_room_that_is_left() {
 fn batches_are_padded_to_an_allowed_size() {
     let five_ones = &EIGHT_ONES[12..];
     check(&[
-        ("17: no sizes",             "L=12 T=9",                     EIGHT_ONES,    "[1,1,1,1,1,1,1,1]@9"),
-        ("17: pad up",               "L=12 T=9 A=3,6,12",            EIGHT_ONES,    "[1,1,1,1,1,1,1,1]>12@9"),
-        ("17: the last size limits", "L=12 T=9 A=3,6 split",         EIGHT_ONES,    "[1,1,1,1,1,1]@0 [1,1]>3@9"),
-        ("20, differs",              "L=8 T=100 A=2,4,8 split down", five_ones,     "[1,1,1,1]@100 [1]>2@100"),
-        ("21: down never splits",    "L=8 T=100 A=2,4,8 split down", "3@0 2@0",     "[3,2]>8@100"),
+        ("no sizes",                 "L=12 T=9",                     EIGHT_ONES,    "[1,1,1,1,1,1,1,1]@9"),
+        ("pad up",                   "L=12 T=9 A=3,6,12",            EIGHT_ONES,    "[1,1,1,1,1,1,1,1]>12@9"),
+        ("the last size limits",     "L=12 T=9 A=3,6 split",         EIGHT_ONES,    "[1,1,1,1,1,1]@0 [1,1]>3@9"),
+        ("down runs a smaller size", "L=8 T=100 A=2,4,8 split down", five_ones,     "[1,1,1,1]@100 [1]>2@100"),
+        ("down never splits",        "L=8 T=100 A=2,4,8 split down", "3@0 2@0",     "[3,2]>8@100"),
         ("leftovers keep their age", "L=8 T=100 A=2,4,8 split down", "4@0 1@30",    "[4]@100 [1]>2@130"),
         ("overflow always pads up",  "L=8 T=100 A=4,8 down",         "4@0 1@0 8@0", "[4,1]>8@0 [8]@0"),
     ]);
@@ -199,13 +197,13 @@ fn lengths_are_grouped_around_the_oldest_task() {
         ("a little padding pays",      "L=8",                 "1x18@0 1x3@0",                "[1x18,1x3]@0"),
         ("a lot does not",             "L=8",                 "1x9@0 1x99@0 1x10@0 1x97@0",  "[1x9,1x10]@0 [1x99,1x97]@0"),
         ("nearest first, then oldest", "L=3",                 "1x20@0 1x25@0 1x19@0 1x20@0", "[1x20,1x20,1x19]@0 [1x25]@0"),
-        ("an odd one keeps its turn",  "L=2 run=10",          "1x5@0 1x99@1 1x5@2 1x5@3",    "[1x5]@0 [1x99]@10 [1x5,1x5]@20"),
+        ("an odd one keeps its place", "L=2 run=10",          "1x5@0 1x99@1 1x5@2 1x5@3",    "[1x5]@0 [1x99]@10 [1x5,1x5]@20"),
         ("a longer row runs alone",    "L=8 T=9 tokens=1000", "1x1500@0 1x10@1",             "[1x1500]@0 [1x10]@10"),
         ("tokens fill a batch",        "L=8 T=9 tokens=99",   "1x40@0 1x40@1 1x40@2",        "[1x40,1x40]@1 [1x40]@11"),
         ("padding counts as tokens",   "L=8 tokens=60",       "1x20@0 1x20@0 1x21@0",        "[1x20,1x20]@0 [1x21]@0"),
         ("they split a task",          "L=8 tokens=99 split", "5x40@0",                      "[2x40]@0 [2x40]@0 [1x40]@0"),
         ("or it runs whole",           "L=8 tokens=99",       "5x40@0",                      "[5x40]@0"),
-        ("a remainder keeps its turn", "L=2 split",           "1x9@0 1x99@0 2x8@0",          "[1x9,1x8]@0 [1x99]@0 [1x8]@0"),
+        ("a filler keeps its place",   "L=2 split",           "1x9@0 1x99@0 2x8@0",          "[1x9,1x8]@0 [1x99]@0 [1x8]@0"),
         ("the oldest has gone",        "L=8",                 "!1x99@0 1x9@0 1x8@0",         "[1x9,1x8]@0"),
     ]);
 }
@@ -219,8 +217,8 @@ fn the_urgent_go_first_and_a_large_request_gives_way() {
         ("others fill spare room",      "L=4 split",        "3@0p9 2@0p1",                    "[2,2]@0 [1]@0"),
         ("but only spare room",         "L=2",              "1x20@0p9 1x20@0p1 1x21@0p1",     "[1x20,1x21]@0 [1x20]@0"),
         ("the oldest sets the timer",   "L=4 T=50",         "1@0p9 2@40p1",                   "[2,1]@50"),
-        ("seven passes earn a turn",    "L=2 split",        "1@0p9 16@0p1",                   "[2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [1,1]@0 [1]@0"),
-        ("one that left lends nothing", "L=4 run=10",       "a!1@0p1 a1@0p9 b2@0",            "[2]@0 [1]@10"),
+        ("promoted after seven skips",  "L=2 split",        "1@0p9 16@0p1",                   "[2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [2]@0 [1,1]@0 [1]@0"),
+        ("a hang-up lends no priority", "L=4 run=10",       "a!1@0p1 a1@0p9 b2@0",            "[2]@0 [1]@10"),
         ("a remainder goes behind",     "L=4 run=10 split", "9@0 2@0",                        "[4]@0 [2,2]@10 [3]@20"),
         ("only after a whole batch",    "L=4 run=10 split", "1@0 5@0 1@0",                    "[1,3]@0 [2,1]@10"),
         ("not behind the less urgent",  "L=4 run=10 split", "9@0 2@0p9",                      "[4]@0 [4]@10 [1,2]@20"),
@@ -231,15 +229,15 @@ fn the_urgent_go_first_and_a_large_request_gives_way() {
 #[rustfmt::skip]
 fn what_would_be_late_is_refused_and_what_has_expired_never_runs() {
     check(&[
-        ("just in time",               "L=4 busy_until=49",                       "1@0d50",            "[1]@49"),
-        ("just too late",              "L=4 busy_until=50",                       "1@0d50 2@0",        "[2]@50"),
-        ("expiry frees room",          "L=2 Q=1 busy_until=50",                   "2@0d10 1@9 1@11",   "#2:full [1]@50"),
-        ("so does hanging up",         "L=2 Q=1 busy_until=50",                   "!2@0 1@1",          "[1]@50"),
+        ("just in time",                "L=4 busy_until=49",                       "1@0d50",            "[1]@49"),
+        ("just too late",               "L=4 busy_until=50",                       "1@0d50 2@0",        "[2]@50"),
+        ("expiry frees room",           "L=2 Q=1 busy_until=50",                   "2@0d10 1@9 1@11",   "#2:full [1]@50"),
+        ("so does hanging up",          "L=2 Q=1 busy_until=50",                   "!2@0 1@1",          "[1]@50"),
         ("a deadline that is too near", "L=4 run=100 measured",                   "1@0 1@10d180 2@10d200", "#2:late [1]@0 [2]@100"),
-        ("a free worker always tries", "L=4 run=100 measured",                    "1@0d1",             "[1]@0"),
-        ("the urgent see less ahead",  "L=1 run=100 measured",                    "1@0 1@1 1@2d250 1@2p1d250", "#3:late [1]@0 [1]@100 [1]@200"),
-        ("a piece is progress",        "L=1 run=10 split request_timeout=15",     "3@0",               "[1]@0 [1]@10 [1]@20"),
-        ("but not for a deadline",     "L=1 run=10 split",                        "3@0d15",            "[1]@0 [1]@10"),
+        ("a free worker always tries",  "L=4 run=100 measured",                    "1@0d1",             "[1]@0"),
+        ("the urgent see less ahead",   "L=1 run=100 measured",                    "1@0 1@1 1@2d250 1@2p1d250", "#3:late [1]@0 [1]@100 [1]@200"),
+        ("a piece is progress",         "L=1 run=10 split request_timeout=15",     "3@0",               "[1]@0 [1]@10 [1]@20"),
+        ("but not for a deadline",      "L=1 run=10 split",                        "3@0d15",            "[1]@0 [1]@10"),
     ]);
 }
 
@@ -259,7 +257,7 @@ fn each_batch_says_why_it_left() {
     let calls = ["4@0", "1@0", "1@60"].map(call);
     let reasons = |description| -> Vec<_> {
         let history = simulate(&world(description), calls);
-        history.departures.iter().map(|departure| departure.batch.reason.name()).collect()
+        history.batches.iter().map(|batch| batch.reason.name()).collect()
     };
     assert_eq!(reasons("L=4 T=50 close=70"), ["full", "timeout", "shutdown"]);
     assert_eq!(reasons("L=4 T=50 alone"), ["alone"; 3]);
@@ -269,11 +267,11 @@ fn each_batch_says_why_it_left() {
 #[test]
 fn contradictory_settings_name_the_one_to_change() {
     let cases = [
-        ("12", "L=7 Q=0 split", Some("max_enqueued_batches")),
-        ("19: not increasing", "L=8 A=4,4,8", Some("allowed_batch_sizes")),
-        ("19: ends below the batch size", "L=8 A=2,6", Some("allowed_batch_sizes")),
-        ("19: which splitting permits", "L=8 A=2,6 split", None),
-        ("19: ends above the batch size", "L=8 A=2,16 split", Some("allowed_batch_sizes")),
+        ("no room in the queue", "L=7 Q=0 split", Some("max_enqueued_batches")),
+        ("not increasing", "L=8 A=4,4,8", Some("allowed_batch_sizes")),
+        ("ends below the batch size", "L=8 A=2,6", Some("allowed_batch_sizes")),
+        ("which splitting permits", "L=8 A=2,6 split", None),
+        ("ends above the batch size", "L=8 A=2,16 split", Some("allowed_batch_sizes")),
         ("sizes alone imply the batch size", "A=8,64", None),
         ("no rows", "L=0", Some("max_batch_size")),
         ("an allowed size of none", "L=8 A=0,8", Some("allowed_batch_sizes")),

@@ -3,30 +3,34 @@
 //! Every time is counted from the start of the simulation.
 
 use std::{
-    cell::Cell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::Range,
-    rc::Rc,
+    sync::Arc,
+    task::Waker,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
 
-use crate::{
-    CostCurve, Error,
-    policy::{
-        Arrival, Batch, BatchQueue, DEFAULT_LEVEL, Level, Party, PartyId, QueueId, Rules, Scheduler, Task,
-    },
+use crate::cost::CostCurve;
+use crate::policy::{Entry, QueueConfig, QueueId, Scheduler};
+use crate::types::{
+    Batch, DEFAULT_LEVEL, Error, Layout, Level, Reason, Request, Task, TaskOutput, TaskSize, Tensor, Ticket,
 };
+
+/// A batch on idle cores is assumed to run this many times faster.
+const IDLE_CORES_SPEEDUP: f64 = 1.5;
 
 #[derive(Debug, Clone)]
 pub struct World {
     /// What each queue is told, and what its runs really cost.
-    pub queues: Vec<(Rules, CostCurve)>,
+    pub queues: Vec<(QueueConfig, CostCurve)>,
     /// When each worker first looks for work.
     pub workers: Vec<Duration>,
-    /// The mean share by which a run overruns its cost.
+    /// The mean fraction by which a run overruns its cost.
     pub noise: f64,
+    /// The fraction of runs that take 30 times as long.
+    pub stalls: f64,
     pub closes_at: Option<Duration>,
 }
 
@@ -35,8 +39,8 @@ pub struct Call {
     pub at: Duration,
     pub rows: usize,
     pub length: usize,
-    /// Whether each row is a task of its own, with a length of up to `length`.
-    pub is_party: bool,
+    /// Whether each row is a part of its own, with a random length of up to `length`.
+    pub has_parts: bool,
     pub queue: usize,
     pub lane: usize,
     pub level: Level,
@@ -49,7 +53,7 @@ pub const ONE_ROW: Call = Call {
     at: Duration::ZERO,
     rows: 1,
     length: 0,
-    is_party: false,
+    has_parts: false,
     queue: 0,
     lane: 0,
     level: DEFAULT_LEVEL,
@@ -60,88 +64,38 @@ pub const ONE_ROW: Call = Call {
 #[derive(Debug, Default)]
 pub struct History {
     /// In order of arrival.
-    pub visits: Vec<Visit>,
-    pub departures: Vec<Departure>,
+    pub requests: Vec<Outcome>,
+    pub batches: Vec<BatchRecord>,
     pub discards: Vec<(Duration, Rows)>,
 }
 
 #[derive(Debug)]
-pub struct Visit {
+pub struct Outcome {
     pub call: Call,
     pub refusal: Option<Error>,
-    /// `None` unless all of its rows ran before its caller gave up.
+    /// This is `None` unless all of its rows ran before its caller gave up.
     pub latency: Option<Duration>,
+    ticket: Arc<Ticket>,
 }
 
 #[derive(Debug)]
-pub struct Departure {
+pub struct BatchRecord {
     pub at: Duration,
     pub ends: Duration,
     pub queue: usize,
-    pub batch: Batch<Rows>,
+    pub tasks: Vec<Rows>,
+    pub rows: usize,
+    pub padding: usize,
+    pub length: usize,
+    pub reason: Reason,
 }
 
-/// Rows of the visit with this index.
+/// Some rows of the request with this index.
 #[derive(Debug)]
 pub struct Rows {
-    pub visit: usize,
+    pub request: usize,
     pub range: Range<usize>,
-    length: usize,
-    caller: Rc<Caller>,
-}
-
-#[derive(Debug)]
-struct Caller {
-    call: Call,
-    arrived: Instant,
-    is_alone: bool,
-    request_timeout: Option<Duration>,
-    last_progress: Cell<Instant>,
-    rows_to_come: Cell<usize>,
-}
-
-impl Task for Rows {
-    fn rows(&self) -> usize {
-        self.range.end - self.range.start
-    }
-
-    fn length(&self) -> usize {
-        self.length
-    }
-
-    fn is_alone(&self) -> bool {
-        self.caller.is_alone
-    }
-
-    fn split_front(&mut self, rows: usize) -> Self {
-        assert!(0 < rows && rows < self.rows());
-        self.range.start += rows;
-        Self { range: self.range.start - rows..self.range.start, caller: self.caller.clone(), ..*self }
-    }
-
-    fn level(&self) -> Level {
-        self.caller.call.level
-    }
-
-    fn party(&self) -> Option<PartyId> {
-        self.caller.call.is_party.then_some(self.visit)
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        Some(self.caller.arrived + self.caller.call.deadline?)
-    }
-
-    fn expires(&self) -> Option<Instant> {
-        match (self.deadline(), self.caller.request_timeout.map(|it| self.caller.last_progress.get() + it)) {
-            (Some(deadline), Some(timeout)) => Some(deadline.min(timeout)),
-            (deadline, timeout) => deadline.or(timeout),
-        }
-    }
-
-    fn is_wanted(&self, now: Instant) -> bool {
-        self.caller.call.hangs_up.is_none_or(|after| now < self.caller.arrived + after)
-            && self.expires().is_none_or(|at| now < at)
-    }
+    pub length: usize,
 }
 
 /// Calls at one instant arrive in the order given, and all before a worker looks.
@@ -149,7 +103,7 @@ pub fn simulate(world: &World, calls: impl IntoIterator<Item = Call>) -> History
     simulate_with(world, calls, |_| None)
 }
 
-/// Whenever a call has been served, `follow` hears the time and may give another.
+/// Whenever a call has been served, `follow` is given the time and may return another call.
 pub fn simulate_with(
     world: &World,
     calls: impl IntoIterator<Item = Call>,
@@ -161,6 +115,7 @@ pub fn simulate_with(
     let (mut serials, mut closes_at) = (calls.len().., world.closes_at);
     loop {
         let now = simulation.now;
+        simulation.hang_up();
         for _ in 0..simulation.finish_batches() {
             calls.extend(follow(now).zip(serials.next()).map(|(call, serial)| ((call.at, serial), call)));
         }
@@ -181,14 +136,16 @@ pub fn simulate_with(
 
 struct Simulation<'a> {
     world: &'a World,
-    scheduler: Scheduler<usize, Rows, usize>,
+    scheduler: Scheduler<usize>,
     queues: Vec<QueueId>,
     start: Instant,
     now: Duration,
-    /// By when each is first there.
+    /// Each with the time from which it is free.
     idle_workers: BTreeSet<(Duration, usize)>,
-    /// By when it ends and by worker, the index of a departure.
-    running: BTreeMap<(Duration, usize), usize>,
+    /// The tasks of each batch, by its end and its worker.
+    running: BTreeMap<(Duration, usize), Vec<Task>>,
+    hang_ups: BTreeSet<(Duration, usize)>,
+    request_of: HashMap<*const Ticket, usize>,
     next_expiry: Option<Instant>,
     random: Rng,
     history: History,
@@ -197,9 +154,9 @@ struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     fn new(world: &'a World) -> Self {
         let mut scheduler = Scheduler::new(world.workers.len());
-        let add = |(index, (rules, _)): (usize, &(Rules, _))| {
-            rules.settings.validate().unwrap();
-            scheduler.add(BatchQueue::new(rules.clone()), index)
+        let add = |(index, (config, _)): (usize, &(QueueConfig, _))| {
+            config.settings.validate().unwrap();
+            scheduler.add(config.clone(), index)
         };
         Self {
             world,
@@ -209,25 +166,40 @@ impl<'a> Simulation<'a> {
             now: Duration::ZERO,
             idle_workers: world.workers.iter().copied().zip(0..).collect(),
             running: BTreeMap::new(),
+            hang_ups: BTreeSet::new(),
+            request_of: HashMap::new(),
             next_expiry: None,
             random: Rng::with_seed(1),
             history: History::default(),
         }
     }
 
-    /// Says how many calls that completes.
+    fn rows(&self, task: &Task) -> Rows {
+        let (request, first) = (self.request_of[&Arc::as_ptr(&task.ticket)], task.first_row.unwrap_or(0));
+        Rows { request, range: first..first + task.size.rows, length: task.size.length }
+    }
+
+    fn hang_up(&mut self) {
+        for (_, request) in self.hang_ups.extract_if(..=(self.now, usize::MAX), |_| true) {
+            self.history.requests[request].ticket.withdraw();
+        }
+    }
+
+    /// Returns the number of calls that this completes.
     fn finish_batches(&mut self) -> usize {
         let (now, mut served) = (self.start + self.now, 0);
         while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 == self.now) {
-            let ((_, worker), departure) = entry.remove_entry();
+            let ((_, worker), tasks) = entry.remove_entry();
             self.scheduler.finish(worker, now, true);
             self.idle_workers.insert((self.now, worker));
-            for task in self.history.departures[departure].batch.tasks.iter().filter(|it| it.is_wanted(now)) {
-                let Caller { last_progress, rows_to_come, arrived, .. } = &*task.caller;
-                last_progress.set(now);
-                rows_to_come.set(rows_to_come.get() - task.rows());
-                if rows_to_come.get() == 0 {
-                    self.history.visits[task.visit].latency = Some(now - *arrived);
+            for task in tasks.into_iter().filter(|task| task.ticket.is_wanted(now)) {
+                let request = self.rows(&task).request;
+                let output =
+                    TaskOutput { outputs: vec![], batch_size: 0, duration: Duration::ZERO, finished: now };
+                task.finish(Ok(output), &Layout::default());
+                let outcome = &mut self.history.requests[request];
+                if outcome.ticket.poll(Waker::noop()).is_ready() {
+                    outcome.latency = Some(self.now - outcome.call.at);
                     served += 1;
                 }
             }
@@ -236,43 +208,55 @@ impl<'a> Simulation<'a> {
     }
 
     fn arrive(&mut self, call: Call) {
-        let (now, settings) = (self.start + self.now, &self.world.queues[call.queue].0.settings);
-        let caller = Rc::new(Caller {
-            call,
-            arrived: now,
-            is_alone: !settings.merge_requests,
-            request_timeout: settings.request_timeout,
-            last_progress: now.into(),
-            rows_to_come: call.rows.into(),
-        });
-        let visit = self.history.visits.len();
-        let rows = Rows { visit, range: 0..call.rows, length: call.length, caller };
-        let expires = rows.expires();
-        let arrival = if call.is_party {
-            let part = |row| {
-                let (length, caller) = (self.random.usize(1..=call.length), rows.caller.clone());
-                (call.lane, Rows { visit, range: row..row + 1, length, caller })
-            };
-            Arrival::Party(Party::new(now, (0..call.rows).map(part).collect()))
-        } else {
-            Arrival::Task(call.lane, rows)
+        let (now, config) = (self.start + self.now, &self.world.queues[call.queue].0);
+        let deadline = call.deadline.map(|deadline| now + deadline);
+        let ticket = Arc::new(Ticket::new(now, call.rows, deadline, config.settings.request_timeout));
+        let request = Request { deadline, level: call.level, ..Request::new(vec![]) };
+        let task = |rows, length, first_row| {
+            let request = request.clone().alone_unless_merging(&config.settings);
+            Task::new(request, TaskSize { rows, length, unpadded_length: length }, first_row, ticket.clone())
         };
-        let refusal = self.scheduler.push(self.queues[call.queue], now, arrival).err();
-        if refusal.is_none() {
-            self.next_expiry = self.next_expiry.into_iter().chain(expires).min();
-        }
-        self.history.visits.push(Visit { call, refusal, latency: None });
+        // Requests with different numbers of captured inputs never share a lane.
+        let lane = Request::new(vec![]).with_captured(vec![Tensor::scalar(0u8); call.lane]).lane(None);
+        let entry = if call.has_parts {
+            let part = |row| (lane.clone(), task(1, self.random.usize(1..=call.length), Some(row)));
+            Entry::from_parts((0..call.rows).map(part).collect(), config)
+        } else {
+            (lane, Entry::new(task(call.rows, call.length, None), config))
+        };
+        let refusal = self.scheduler.push(self.queues[call.queue], now, entry).err();
+        self.next_expiry = self.next_expiry.into_iter().chain(ticket.expires()).min();
+
+        let index = self.history.requests.len();
+        self.request_of.insert(Arc::as_ptr(&ticket), index);
+        self.hang_ups.extend(call.hangs_up.map(|after| (self.now + after, index)));
+        self.history.requests.push(Outcome { call, refusal, latency: None, ticket });
+        self.hang_up();
     }
 
     fn start_batches(&mut self) {
         while let Some(&(_, worker)) = self.idle_workers.first().filter(|(at, _)| *at <= self.now)
             && let Some((batch, queue)) = self.scheduler.pull(worker, self.start + self.now)
         {
-            let cost = self.world.queues[queue].1.run_time(batch.rows + batch.padding, batch.length);
+            let Batch { rows, padding, length, reason, uses_idle_cores, .. } = batch;
+            let speed = if uses_idle_cores { IDLE_CORES_SPEEDUP } else { 1.0 };
+            let stalls = self.world.stalls > 0.0 && self.random.f64() < self.world.stalls;
+            let speed = if stalls { speed / 30.0 } else { speed };
+            let cost = self.world.queues[queue].1.run_time(rows + padding, length).div_f64(speed);
             let ends = self.now + cost + cost.mul_f64(self.world.noise * exponential(&mut self.random));
+            let tasks = batch.tasks.iter().map(|task| self.rows(task)).collect();
+            self.history.batches.push(BatchRecord {
+                at: self.now,
+                ends,
+                queue,
+                tasks,
+                rows,
+                padding,
+                length,
+                reason,
+            });
             self.idle_workers.pop_first();
-            self.running.insert((ends, worker), self.history.departures.len());
-            self.history.departures.push(Departure { at: self.now, ends, queue, batch });
+            self.running.insert((ends, worker), batch.tasks);
         }
     }
 
@@ -281,15 +265,16 @@ impl<'a> Simulation<'a> {
         if self.next_expiry.is_some_and(|at| at <= now) {
             self.next_expiry = self.scheduler.discard(now);
         }
-        let discarded = self.scheduler.take_leavers().tasks;
-        self.history.discards.extend(discarded.into_iter().map(|rows| (self.now, rows)));
+        for task in std::mem::take(&mut self.scheduler.discarded).iter().flat_map(Entry::tasks) {
+            self.history.discards.push((self.now, self.rows(task)));
+        }
     }
 
-    /// Moves to the next event, which is the callers' at the latest. False if there is none.
+    /// Moves to the next event, which is the callers' at the latest. Returns false if there is none.
     fn advance(&mut self, callers_next: Option<Duration>) -> bool {
         let worker = self.idle_workers.first().copied();
         let due = self.scheduler.due(self.start + self.now).map(|due| due - self.start);
-        let next_pull = due.zip(worker).map(|(due, (is_there, _))| due.max(is_there));
+        let next_pull = due.zip(worker).map(|(due, (free_from, _))| due.max(free_from));
         assert!(next_pull.is_none_or(|at| at > self.now), "a free worker was refused work that is due");
 
         let next_end = self.running.keys().next().map(|&(at, _)| at);
@@ -306,7 +291,7 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// With a mean of 1.
+/// Draws from the exponential distribution with a mean of 1.
 pub fn exponential(random: &mut Rng) -> f64 {
     -(1.0 - random.f64()).ln()
 }

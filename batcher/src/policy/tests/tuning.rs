@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    simulator::{Call, ONE_ROW, World, simulate},
-    workloads::{ACCELERATED, MINILM, MODELS, Model, TINY},
-};
-use crate::{CostCurve, Settings, policy::Rules};
+use super::simulator::{Call, ONE_ROW, World, simulate};
+use super::workloads::{ACCELERATED, MINILM, MODELS, Model, TINY};
+use crate::cost::CostCurve;
+use crate::policy::QueueConfig;
+use crate::types::Settings;
 
 const WORKERS: [usize; 3] = [1, 2, 8];
 
@@ -38,20 +38,22 @@ fn the_defaults_match_the_best_throughput() {
 }
 
 #[test]
-fn the_defaults_match_the_best_p99_at_half_capacity() {
+fn the_defaults_are_close_to_the_best_p99_at_half_capacity() {
     for (model, workers) in MODELS.iter().flat_map(|model| WORKERS.map(|workers| (model, workers))) {
-        // These two miss, by up to 50%: with eight workers, a short fixed wait suits a mostly fixed cost better.
-        if workers > 2 && [TINY.name, ACCELERATED.name].contains(&model.name) {
-            continue;
-        }
         let rate = model.ideal_rate(workers) / 2.0;
         let seconds = 0.0..2000.0 / rate;
         let p99 = |settings| {
             let history = simulate(&model.world(workers, settings), model.poisson(rate, seconds.clone()));
-            history.p99(seconds.clone())
+            history.percentile(99, seconds.clone())
         };
         let ratio = p99(Settings::default()).div_duration_f64(grid(model).map(p99).min().unwrap());
-        assert!(ratio <= 1.2, "{}, {workers} workers: {ratio:.3}", model.name);
+        // With eight workers and a mostly fixed cost, a short fixed wait does better than the automatic one.
+        let expected = match (model.name, workers) {
+            ("tiny", 8) => 1.4..1.5,
+            ("accelerated", 8) => 1.3..1.45,
+            _ => 0.0..1.2,
+        };
+        assert!(expected.contains(&ratio), "{}, {workers} workers: {ratio:.3}", model.name);
     }
 }
 
@@ -59,9 +61,9 @@ fn the_defaults_match_the_best_p99_at_half_capacity() {
 fn a_lone_caller_never_waits() {
     for model in MODELS {
         let history = model.closed_loop(&model.world(2, Settings::default()), 1, 100);
-        let departures: Vec<_> = history.departures.iter().map(|departure| departure.at).collect();
-        let arrivals: Vec<_> = history.visits.iter().map(|visit| visit.call.at).collect();
-        assert_eq!(departures, arrivals, "{}", model.name);
+        let batches: Vec<_> = history.batches.iter().map(|batch| batch.at).collect();
+        let arrivals: Vec<_> = history.requests.iter().map(|request| request.call.at).collect();
+        assert_eq!(batches, arrivals, "{}", model.name);
     }
 }
 
@@ -69,11 +71,10 @@ fn a_lone_caller_never_waits() {
 fn a_closed_loop_is_gathered_and_leaves_with_its_last_caller() {
     for (model, callers) in [(MINILM, 2), (MINILM, 3), (ACCELERATED, 20)] {
         let history = model.closed_loop(&model.world(1, Settings::default()), callers, 300);
-        let whole: Vec<_> =
-            history.departures.windows(2).filter(|pair| pair[1].batch.rows == callers).collect();
+        let whole: Vec<_> = history.batches.windows(2).filter(|pair| pair[1].rows == callers).collect();
         assert!(whole.len() * callers >= 250, "{}: {} whole batches", model.name, whole.len());
         for pair in whole {
-            let last_caller = history.visits[pair[1].batch.tasks[callers - 1].visit].call;
+            let last_caller = history.requests[pair[1].tasks[callers - 1].request].call;
             assert_eq!(pair[1].at, last_caller.at.max(pair[0].ends), "{}", model.name);
         }
     }
@@ -84,9 +85,9 @@ fn a_measured_size_does_not_decide_what_is_too_large() {
     let settings = Settings { max_enqueued_batches: Some(4), ..Settings::default() };
     let cost = CostCurve::new(0.0, 1e-3, 0.0);
     let world = World {
-        queues: vec![(Rules::new(settings, Some(cost.clone())), cost)],
+        queues: vec![(QueueConfig::new(settings, Some(cost.clone())), cost)],
         ..TINY.world(1, Settings::default())
     };
-    let is_served = |rows| simulate(&world, [Call { rows, ..ONE_ROW }]).visits[0].latency.is_some();
+    let is_served = |rows| simulate(&world, [Call { rows, ..ONE_ROW }]).requests[0].latency.is_some();
     assert_eq!((world.queues[0].0.limits.rows, is_served(256), is_served(257)), (1, true, false));
 }

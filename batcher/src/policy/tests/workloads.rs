@@ -4,11 +4,10 @@ use std::{f64::consts::TAU, ops::Range, time::Duration};
 
 use fastrand::Rng;
 
-use super::simulator::{Call, History, ONE_ROW, Visit, World, exponential, simulate_with};
-use crate::{
-    CostCurve, Settings,
-    policy::{Rules, Task},
-};
+use super::simulator::{Call, History, ONE_ROW, Outcome, World, exponential, simulate_with};
+use crate::cost::CostCurve;
+use crate::policy::QueueConfig;
+use crate::types::Settings;
 
 // Recorded on one core of an AMD EPYC.
 pub const TINY: Model = Model { name: "tiny", micros: [4.4, 0.005, 0.0], lengths: Lengths::None };
@@ -17,20 +16,20 @@ pub const MINILM: Model = Model { name: "MiniLM", micros: [1900.0, 0.0, 230.0], 
 
 pub const MIXED_MINILM: Model =
     Model { name: "mixed-length MiniLM", lengths: Lengths::LogNormal { median: 20.0, sigma: 0.8 }, ..MINILM };
-/// Made up. Its cost is mostly fixed, so it gains the most from waiting.
+/// This one is made up. Its cost is mostly fixed, so it gains the most from waiting.
 pub const ACCELERATED: Model =
     Model { name: "accelerated", micros: [2000.0, 30.0, 0.0], lengths: Lengths::None };
 pub const MODELS: [Model; 5] = [TINY, MLP, MINILM, MIXED_MINILM, ACCELERATED];
 
 const NOISE: f64 = 0.05;
 const LONGEST: usize = 512;
-/// From a reply to the same caller's next request, give or take half.
+/// The time from a reply to the same caller's next request, give or take half.
 const ROUND_TRIP: Duration = Duration::from_micros(100);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Model {
     pub name: &'static str,
-    /// For a run, for each row and for each token.
+    /// The cost of a run, of each row and of each token.
     micros: [f64; 3],
     lengths: Lengths,
 }
@@ -48,19 +47,30 @@ impl Model {
         CostCurve::new(fixed, per_row, per_token)
     }
 
+    pub fn slowed(self, times: f64) -> Self {
+        Self { micros: self.micros.map(|micros| times * micros), ..self }
+    }
+
     /// A pool that serves only this model.
     pub fn world(&self, workers: usize, settings: Settings) -> World {
         let pad_variable_length_inputs = !matches!(self.lengths, Lengths::None);
-        let rules = Rules::new(Settings { pad_variable_length_inputs, ..settings }, Some(self.curve()));
+        let config =
+            QueueConfig::new(Settings { pad_variable_length_inputs, ..settings }, Some(self.curve()));
         let workers = vec![Duration::ZERO; workers];
-        World { queues: vec![(rules, self.curve())], workers, noise: NOISE, closes_at: None }
+        World { queues: vec![(config, self.curve())], workers, noise: NOISE, stalls: 0.0, closes_at: None }
     }
 
     /// The requests a second that workers would serve with no noise, no padding and every batch at its default size.
     pub fn ideal_rate(&self, workers: usize) -> f64 {
-        let length = self.mean_length();
-        let rows = self.world(1, Settings::default()).queues[0].0.rows_at_length(length as usize) as f64;
-        workers as f64 * rows / self.curve().seconds(rows, length)
+        (workers * self.full_batch_rows()) as f64 / self.full_batch_time().as_secs_f64()
+    }
+
+    fn full_batch_rows(&self) -> usize {
+        self.world(1, Settings::default()).queues[0].0.rows_at_length(self.mean_length() as usize)
+    }
+
+    pub fn full_batch_time(&self) -> Duration {
+        Duration::from_secs_f64(self.curve().seconds(self.full_batch_rows() as f64, self.mean_length()))
     }
 
     /// The same, in the unit of [`History::goodput`].
@@ -112,37 +122,39 @@ impl Model {
 impl History {
     /// The seconds of a closed loop that are clear of its start and its end.
     pub fn steady_part(&self) -> Range<f64> {
-        let arrival = |visit: usize| self.visits[visit].call.at.as_secs_f64();
-        arrival(self.visits.len() / 5)..arrival(self.visits.len() - 1)
+        let arrival = |request: usize| self.requests[request].call.at.as_secs_f64();
+        arrival(self.requests.len() / 5)..arrival(self.requests.len() - 1)
     }
 
-    pub fn arrivals_in(&self, seconds: Range<f64>) -> impl Iterator<Item = &Visit> {
-        self.visits.iter().filter(move |visit| seconds.contains(&visit.call.at.as_secs_f64()))
+    pub fn arrivals_in(&self, seconds: Range<f64>) -> impl Iterator<Item = &Outcome> {
+        self.requests.iter().filter(move |request| seconds.contains(&request.call.at.as_secs_f64()))
     }
 
     /// What ran each second for callers who were served `within` this time. It counts tokens where there are any, so
     /// that refusing long rows gains nothing. A batch that is partly inside the `seconds` counts in part.
     pub fn goodput(&self, seconds: Range<f64>, within: Duration) -> f64 {
-        let rows = self.departures.iter().map(|departure| {
-            let (from, to) = (departure.at.as_secs_f64(), departure.ends.as_secs_f64());
+        let rows = self.batches.iter().map(|batch| {
+            let (from, to) = (batch.at.as_secs_f64(), batch.ends.as_secs_f64());
             let inside = (to.min(seconds.end) - from.max(seconds.start)).max(0.0) / (to - from);
-            let tasks = departure.batch.tasks.iter();
-            let good = tasks.filter(|task| self.visits[task.visit].latency.is_some_and(|it| it <= within));
-            inside * good.map(|task| task.rows() * task.length().max(1)).sum::<usize>() as f64
+            let tasks = batch.tasks.iter();
+            let good =
+                tasks.filter(|task| self.requests[task.request].latency.is_some_and(|it| it <= within));
+            inside * good.map(|task| task.range.len() * task.length.max(1)).sum::<usize>() as f64
         });
         rows.sum::<f64>() / (seconds.end - seconds.start)
     }
 
     pub fn mean_batch_rows(&self, seconds: Range<f64>) -> f64 {
-        let inside = self.departures.iter().filter(|departure| seconds.contains(&departure.at.as_secs_f64()));
-        inside.clone().map(|departure| departure.batch.rows).sum::<usize>() as f64 / inside.count() as f64
+        let inside = self.batches.iter().filter(|batch| seconds.contains(&batch.at.as_secs_f64()));
+        inside.clone().map(|batch| batch.rows).sum::<usize>() as f64 / inside.count() as f64
     }
 
-    /// Of the requests that were admitted in these `seconds`. One that was never served counts as endless.
-    pub fn p99(&self, seconds: Range<f64>) -> Duration {
-        let admitted = self.arrivals_in(seconds).filter(|visit| visit.refusal.is_none());
-        let mut latencies: Vec<_> = admitted.map(|visit| visit.latency.unwrap_or(Duration::MAX)).collect();
-        let at = latencies.len() * 99 / 100;
+    /// A latency of the requests that were admitted in these `seconds`. One that was never served counts as endless.
+    pub fn percentile(&self, percent: usize, seconds: Range<f64>) -> Duration {
+        let admitted = self.arrivals_in(seconds).filter(|request| request.refusal.is_none());
+        let mut latencies: Vec<_> =
+            admitted.map(|request| request.latency.unwrap_or(Duration::MAX)).collect();
+        let at = latencies.len() * percent / 100;
         *latencies.select_nth_unstable(at).1
     }
 }

@@ -1,12 +1,12 @@
-//! A queue's settings, with what its cost curve says about those that were left out.
+//! A queue's settings, with the limits that were not set filled in from its cost curve.
 
-use super::{Task, shapes};
-use crate::{CostCurve, Error, Settings, cost::Reach};
+use crate::cost::{CostCurve, SizeBounds, shapes};
+use crate::types::{Error, Settings, Task};
 
-/// What a run costs beyond its tokens, counted in tokens, where that was not measured. A small transformer on one
-/// core takes about this long to read its weights.
+/// A run's fixed cost in tokens, when it was not measured. A small transformer on one core takes about this long to
+/// read its weights.
 const RUN_OVERHEAD: usize = 16;
-/// A request may wait for one batch and ride in the next, and the machine may be at half speed.
+/// A request may wait for one batch and run in the next, and the machine may be at half speed.
 const RUNS_PER_LATENCY_TARGET: f64 = 4.0;
 
 /// The limits that a queue works with, whether they were set or measured.
@@ -22,40 +22,40 @@ pub struct Limits {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Rules {
+pub(crate) struct QueueConfig {
     pub settings: Settings,
     pub curve: Option<CostCurve>,
     pub limits: Limits,
-    /// The capacity, but as if a measured batch size had come out at its largest. So no measurement refuses anybody.
-    pub largest_split_request: usize,
-    /// The most rows in a task that could be merged. A measured size refuses nobody.
-    largest_merged_task: Option<usize>,
-    /// What padded tasks' lengths are rounded up to. Empty unless the queue keeps to few shapes.
+    /// The capacity for the largest batch size that could have been measured, so that measuring refuses no request.
+    max_request_rows: usize,
+    /// The most rows in a task when splitting is off. A measured batch size sets no such limit.
+    max_task_rows: Option<usize>,
+    /// The lengths that padded tasks are rounded up to. It is empty unless the queue keeps to few shapes.
     pub length_buckets: Vec<usize>,
-    /// What a run costs beyond its tokens, counted in tokens.
+    /// A run's fixed cost, counted in tokens.
     pub run_overhead: usize,
     /// How many workers' cores a batch may use when the pool has nothing else to do.
     pub idle_workers: usize,
 }
 
-impl Rules {
+impl QueueConfig {
     /// `settings` must be valid.
     pub fn new(settings: Settings, curve: Option<CostCurve>) -> Self {
-        let reach = curve.as_ref().map_or(Reach::USUAL, |curve| curve.reach);
+        let bounds = curve.as_ref().map_or(SizeBounds::USUAL, |curve| curve.bounds);
         let mut rows = settings.execution_batch_size();
         let mut tokens =
-            settings.max_batch_tokens.or(settings.pad_variable_length_inputs.then_some(reach.tokens));
+            settings.max_batch_tokens.or(settings.pad_variable_length_inputs.then_some(bounds.tokens));
         let merging = curve.as_ref().filter(|_| settings.merge_requests);
         let mut largest_rows = rows;
-        // Someone who sets a batch size means to get it, so no measured limit cuts it short.
+        // A batch size that was set is obeyed, so no measured limit reduces it.
         if let Some(curve) = merging.filter(|_| settings.given_batch_size().is_none()) {
-            let knee = Some(curve.knee_tokens()).filter(|&knee| knee < reach.tokens);
+            let knee = Some(curve.knee_tokens()).filter(|&knee| knee < bounds.tokens);
             (rows, tokens) = (curve.knee_rows(), settings.max_batch_tokens.or(knee).or(tokens));
-            largest_rows = reach.rows;
+            largest_rows = bounds.rows;
         }
-        let [capacity, largest_split_request] = [rows, largest_rows].map(|rows| settings.capacity_for(rows));
+        let [capacity, max_request_rows] = [rows, largest_rows].map(|rows| settings.capacity_for(rows));
 
-        // The curve from load, not the live one: a machine that overload has slowed needs its batches the most.
+        // This uses the curve from load and not the live forecast, or overload would shrink batches and get worse.
         if let Some((curve, target)) = merging.zip(settings.latency_target) {
             let time = (target.as_secs_f64() / RUNS_PER_LATENCY_TARGET - curve.fixed).max(0.0);
             let fitting = |per_unit: f64| ((time / per_unit) as usize).max(1);
@@ -67,19 +67,19 @@ impl Rules {
             }
         }
         let run_overhead = merging
-            .map_or(RUN_OVERHEAD, |curve| ((curve.fixed / curve.per_token) as usize).min(reach.tokens));
-        let largest_merged_task = match (settings.enable_large_batch_splitting, &curve) {
+            .map_or(RUN_OVERHEAD, |curve| ((curve.fixed / curve.per_token) as usize).min(bounds.tokens));
+        let max_task_rows = match (settings.enable_large_batch_splitting, &curve) {
             (true, _) => None,
             (false, Some(_)) => settings.given_batch_size(),
             (false, None) => Some(settings.execution_batch_size()),
         };
         Self {
-            largest_merged_task,
+            max_task_rows,
             length_buckets: Vec::new(),
             settings,
             curve,
             limits: Limits { rows, tokens, capacity },
-            largest_split_request,
+            max_request_rows,
             run_overhead,
             idle_workers: 1,
         }
@@ -97,6 +97,10 @@ impl Rules {
         }
     }
 
+    pub fn may_split(&self, task: &Task) -> bool {
+        self.settings.enable_large_batch_splitting && !task.is_alone()
+    }
+
     pub fn bucket_of(&self, length: usize) -> usize {
         self.length_buckets.iter().copied().find(|&bucket| bucket >= length).unwrap_or(length)
     }
@@ -106,31 +110,28 @@ impl Rules {
         self.rows_within(self.limits.tokens.and_then(|limit| limit.checked_div(length)).unwrap_or(usize::MAX))
     }
 
-    /// The largest batch of at most `rows`, or the smallest that there is.
+    /// Rounds `rows` down to an allowed batch size, if one is that small.
     pub fn rows_within(&self, rows: usize) -> usize {
         let rows = rows.clamp(1, self.limits.rows);
         // Padding rows count as tokens too.
         self.settings.allowed_batch_sizes.iter().rfind(|&&size| size <= rows).map_or(rows, |&size| size)
     }
 
-    /// The rows of one request's `tasks`, unless even an idle queue could not take them.
-    pub(super) fn check_size<'a, T: Task + 'a>(
-        &self,
-        tasks: impl IntoIterator<Item = &'a T>,
-    ) -> Result<usize, Error> {
+    /// Refuses a request whose `tasks` even an idle queue could not take.
+    pub fn check_size<'a>(&self, tasks: impl Iterator<Item = &'a Task>) -> Result<(), Error> {
         let (mut total, mut is_one_run) = (0, false);
         for task in tasks {
-            let rows = task.rows();
-            let limit = if task.is_alone() { self.settings.max_batch_size } else { self.largest_merged_task };
+            let rows = task.size.rows;
+            let limit = if task.is_alone() { self.settings.max_batch_size } else { self.max_task_rows };
             if let Some(limit) = limit.filter(|&limit| rows > limit) {
                 return Err(Error::TooLarge { rows, limit, setting: "max_batch_size" });
             }
             (is_one_run, total) = (total == 0 && task.is_alone(), rows.saturating_add(total));
         }
-        let limit = self.largest_split_request;
+        let limit = self.max_request_rows;
         if total > limit && !is_one_run {
             return Err(Error::TooLarge { rows: total, limit, setting: "max_enqueued_batches" });
         }
-        Ok(total)
+        Ok(())
     }
 }

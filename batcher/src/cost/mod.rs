@@ -1,0 +1,12 @@
+//! How long a batch takes: measured before its queue opens, and corrected by live runs.
+
+mod curve;
+mod forecast;
+pub mod shapes;
+mod stopwatch;
+
+pub use curve::{CostCurve, CostPoint};
+pub(crate) use curve::{SizeBounds, duration};
+pub(crate) use forecast::{Forecast, Run};
+pub(crate) use shapes::LENGTHS;
+pub(crate) use stopwatch::undisturbed;
