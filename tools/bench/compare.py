@@ -11,7 +11,7 @@ import shutil
 import time
 from contextlib import ExitStack
 from functools import partial
-from statistics import geometric_mean, mean, median, quantiles
+from statistics import mean, median, quantiles
 from typing import NamedTuple
 
 from tools.bench import generators
@@ -20,7 +20,15 @@ from tools.bench.workloads import IMAGE, WORKLOADS, Workload
 from tools.harness.measuring import describe_machine, duration, number, ratios, spread, table, take_turns
 
 CHOICES = {**WORKLOADS, "dense": WORKLOADS["mlp"], "image": IMAGE}
-SLICES = 8
+# For each model, a slice's seconds and how many a round has. A shorter slice follows the drift more closely,
+# but it must still hold many replies to each caller.
+SLICES = {
+    "tiny": (0.05, 24),
+    "mlp": (0.1, 12),
+    "channel_means": (0.2, 6),
+    "minilm": (2, 2),
+    "resnet18": (2, 2),
+}
 LEAST_ROUNDS = 2
 
 
@@ -35,8 +43,7 @@ Round = dict[str, list[Slice]]
 
 def one_slice(server: Contender) -> Slice:
     workload = server.workload
-    # A slice must hold many replies to each caller.
-    seconds = 2 if workload.model in ("minilm", "resnet18") else 0.2
+    seconds, _ = SLICES[workload.model]
     # With no warm-up, every request that takes CPU time is counted.
     flags = [f"--concurrency={workload.connections}", "--warmup=0", "--max-error-rate=0"]
     with server.awake():
@@ -52,8 +59,9 @@ def one_round(workload: Workload, binaries: dict[str, str], index: int) -> Round
         order = list(binaries)[:: -1 if index % 2 else 1]
         servers = {side: stack.enter_context(serve_jitney(workload, binary=binaries[side])) for side in order}
         sides = {side: partial(one_slice, server) for side, server in servers.items()}
+        _, count = SLICES[workload.model]
         # The first slice warms the server up, and is left out.
-        return {side: slices[1:] for side, slices in take_turns(sides, range(1 + SLICES)).items()}
+        return {side: slices[1:] for side, slices in take_turns(sides, range(1 + count)).items()}
 
 
 def rounds_for(workload: Workload, binaries: dict[str, str], seconds: float) -> list[Round]:
@@ -82,7 +90,7 @@ def rows(name: str, rounds: list[Round]) -> list[list[str]]:
         ("CPU per request", "cpu_seconds_per_request", duration),
     ]:
         old, new = ([values(it[side], figure) for it in rounds] for side in ("old", "new"))
-        each = [geometric_mean(ratios(ours, theirs)) for ours, theirs in zip(new, old, strict=True)]
+        each = [median(ratios(ours, theirs)) for ours, theirs in zip(new, old, strict=True)]
         typical = [show(median(map(mean, side))) for side in (old, new)]
         lines.append([f"{name}, {title}", str(len(rounds)), *typical, spread(each, 3, "×"), interval(each)])
     return lines

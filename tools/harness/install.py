@@ -50,7 +50,7 @@ class Environment:
         python = self.folder / "bin/python"
         if not python.exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", self.folder], check=True)
-        return [python, *PIP, "--no-compile"]
+        return [python, *PIP]
 
 
 @cache
