@@ -180,7 +180,10 @@ impl State {
             }
             _ if self.token.is_some() && self.token.as_deref() != token => return error(401, "RepoNotFound"),
             ["api", "resolve-cache", commit, ref file @ ..] => {
-                return Answer::new(200, [], &self.commits[commit][&file.join("/")]);
+                let file = file.join("/");
+                let etag = self.resolve(commit, &file).headers["x-linked-etag"].clone();
+                let headers = [("x-repo-commit", commit.into()), ("etag", etag)];
+                return Answer::new(200, headers, &self.commits[commit][&file]);
             }
             ["api", "models", owner, repo, "revision", revision] => (owner, repo, revision, None),
             [owner, repo, "resolve", revision, ref file @ ..] => {
