@@ -54,7 +54,7 @@ CONFORMANCE = {
         "The openai SDK and LangChain, against sentence-transformers",
         "conformance/test_embeddings.py",
         "openai",
-        exports="export_embeddings.py texts.py",
+        exports="export_embeddings.py text_families.py texts.py",
     ),
     "status_page": suite("The status page in Chromium", "status_page", "browser", "chromium"),
 }

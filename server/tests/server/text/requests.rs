@@ -94,7 +94,7 @@ async fn a_bad_request_is_refused_whole_with_its_cause_and_place() {
         (json!({ "input": ["a", "a", "a", "a"] }), "`input[3]` is past the limit of 3 texts"),
         (json!({ "input": ["a", "a a a a a a a"] }), "`input[1]`: it is longer than the `max_length` of 8"),
         (
-            json!({ "input": "é".repeat(2_000_000) + " a" }),
+            json!({ "input": "<".to_owned() + &"é".repeat(2_000_000) }),
             "`input[0]`: its tokens depend on more than 1 MiB",
         ),
         (json!({ "input": "a", "dimensions": 0 }), "`dimensions`: it must be above 0"),
@@ -133,9 +133,9 @@ async fn a_long_text_gets_the_tokens_of_the_whole() {
         ("b ".repeat(5_000_000), "Right", "<>bbbbbb"),
         (" ".repeat(50_000) + "a", "Right", "<>a"),
         ("a".to_owned() + &" \n".repeat(1_200_000) + "b", "Right", "<>ab"),
-        ("é".repeat(50_000) + " a", "Right", "?<>a"),
+        ("é".repeat(1_200_000) + " a", "Right", "?<>a"),
         ("a ".repeat(5_000_000) + "b c" + &" ".repeat(50_000), "Left", "<>aaaabc"),
-        ("a ".to_owned() + &"é".repeat(50_000), "Left", "?<>a"),
+        ("a ".to_owned() + &"é".repeat(1_200_000), "Left", "?<>a"),
     ];
     for (text, side, expected) in cases {
         assert_eq!(server.embedded(json!({ "input": text, "truncation_direction": side })).await, [expected]);

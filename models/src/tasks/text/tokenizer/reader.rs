@@ -14,6 +14,8 @@ const USUAL_BYTES_PER_TOKEN: usize = 6;
 const LONGEST_PIECE: usize = 1 << 20;
 /// Pieces that follow each other grow to this size.
 const USUAL_PIECE: usize = 64 << 10;
+/// What is kept of a stretch whose length makes no difference.
+const FILLER_KEPT: usize = 2 << 10;
 /// The characters that every tokenizer takes to be white space.
 const SPACES: [char; 4] = [' ', '\n', '\t', '\r'];
 
@@ -53,11 +55,14 @@ impl Reader {
             (Vec::new(), enough.saturating_mul(USUAL_BYTES_PER_TOKEN).min(USUAL_PIECE));
         loop {
             let piece = Piece::of(text, bytes, cut, self.has_separate_words);
-            let ids = self.whole_words(&piece, cut)?;
+            let (all_ids, sure) = self.encode(&piece, cut)?;
+            let ids = &all_ids[..sure];
             let is_done = piece.rest.is_empty() || settled.len() + ids.len() >= enough;
             if is_done || (self.has_separate_words && !piece.cuts_a_word) {
                 settled.extend(ids);
                 (text, bytes) = (piece.rest, (4 * bytes).min(USUAL_PIECE));
+            } else if let Some(shorter) = self.without_filler(text, &piece, &all_ids, cut) {
+                text = shorter;
             } else if bytes < LONGEST_PIECE {
                 bytes = (4 * bytes).min(LONGEST_PIECE);
             } else {
@@ -72,20 +77,48 @@ impl Reader {
         }
     }
 
-    /// The piece's tokens from the kept end on, without those of a word that was cut.
-    fn whole_words(&self, piece: &Piece<'_>, cut: Side) -> Result<Vec<u32>, String> {
+    /// The piece's tokens from the kept end on, and how many of them come before a word that was cut.
+    fn encode(&self, piece: &Piece<'_>, cut: Side) -> Result<(Vec<u32>, usize), String> {
         // Only the slower call tells which word each token is of.
         let encoding = match piece.cuts_a_word {
             true => self.tokenizer.encode(piece.text, false),
             false => self.tokenizer.encode_fast(piece.text, false),
         };
         let encoding = encoding.map_err(|error| format!("the tokenizer failed on it: {error}"))?;
-        let mut ids = from_kept_end(encoding.get_ids().to_vec(), cut);
+        let mut sure = encoding.len();
         if piece.cuts_a_word {
             let words = from_kept_end(encoding.get_word_ids().to_vec(), cut);
-            ids.truncate(words.iter().take_while(|&word| Some(word) != words.last()).count());
+            sure = words.iter().take_while(|&word| Some(word) != words.last()).count();
         }
-        Ok(ids)
+        Ok((from_kept_end(encoding.get_ids().to_vec(), cut), sure))
+    }
+
+    /// Drops most of a piece whose last part alone gives the same `ids`, as a huge unknown word or a run of ignored
+    /// characters does.
+    fn without_filler<'a>(
+        &self,
+        text: &'a str,
+        piece: &Piece<'_>,
+        ids: &[u32],
+        cut: Side,
+    ) -> Option<&'a str> {
+        let dropped = piece
+            .text
+            .len()
+            .checked_sub(FILLER_KEPT)
+            .filter(|&it| self.has_separate_words && it > FILLER_KEPT)?;
+        let (last_part, shorter) = match cut {
+            Side::Right => {
+                let start = text.floor_char_boundary(dropped);
+                (&piece.text[start..], &text[start..])
+            }
+            Side::Left => {
+                let end = text.ceil_char_boundary(text.len() - dropped);
+                (&text[piece.rest.len()..end], &text[..end])
+            }
+        };
+        let (same, _) = self.encode(&Piece { text: last_part, rest: "", cuts_a_word: false }, cut).ok()?;
+        (ids.len() <= 2 && same == ids).then_some(shorter)
     }
 }
 
