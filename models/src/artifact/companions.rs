@@ -22,6 +22,7 @@ pub(crate) enum Companions {
 
 /// Why it is not known whether a file exists, or what it holds.
 pub(crate) enum Unavailable {
+    /// It is not in the cache, and the hub is off or down.
     NotCached(String),
     Failed(String),
 }
@@ -39,10 +40,11 @@ impl Companions {
                 Ok(places_of(&model, name).find(exists))
             }
             Self::Hub(hub, model) => {
-                let mut found =
-                    places_of(Path::new(model), name).map(|it| hub.fetch_optional(&it.to_string_lossy()));
+                // The model's own library reads the repository's root, so that comes first.
+                let places = Vec::from_iter(places_of(Path::new(model), name));
+                let mut found = places.iter().rev().map(|place| hub.fetch_optional(&place.to_string_lossy()));
                 let found = found.find_map(Result::transpose).transpose();
-                found.map_err(if hub.is_offline() { Unavailable::NotCached } else { Unavailable::Failed })
+                found.map_err(if hub.has_answered() { Unavailable::Failed } else { Unavailable::NotCached })
             }
         }
     }
@@ -54,6 +56,11 @@ impl Companions {
             bytes.drain(..BYTE_ORDER_MARK.len());
         }
         Ok(Some(bytes))
+    }
+
+    /// Whether a file that was unavailable may be there on another try.
+    pub fn may_recover(&self) -> bool {
+        matches!(self, Self::Hub(hub, _) if hub.may_recover())
     }
 
     /// Those of the `repository` that a hub model was converted from, if the model is a mirror of it. A fine-tuned
@@ -71,7 +78,7 @@ impl Companions {
             return Ok(None);
         }
         let source = HubModel { owner: owner.into(), repo: repo.into(), revision: None, file: None };
-        Ok(Some(Self::Hub(Hub::open(&source, hub.is_offline())?, String::new())))
+        Ok(Some(Self::Hub(hub.open_source(&source)?, String::new())))
     }
 }
 

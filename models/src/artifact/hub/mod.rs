@@ -50,6 +50,9 @@ pub(crate) struct Hub {
     /// Chosen by the first fetch.
     commit: OnceCell<String>,
     has_timed_out: Cell<bool>,
+    has_answered: Cell<bool>,
+    /// Whether the last failure was of a kind that passes, such as a 429.
+    may_recover: Cell<bool>,
 }
 
 impl Hub {
@@ -69,6 +72,8 @@ impl Hub {
             metadata_timeout: environment.metadata_timeout,
             commit: OnceCell::new(),
             has_timed_out: Cell::new(false),
+            has_answered: Cell::new(false),
+            may_recover: Cell::new(false),
         })
     }
 
@@ -77,8 +82,25 @@ impl Hub {
         &self.repository
     }
 
-    pub fn is_offline(&self) -> bool {
-        self.client.is_none()
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.get()
+    }
+
+    pub fn may_recover(&self) -> bool {
+        self.may_recover.get()
+    }
+
+    /// Opens the repository that this one mirrors. A mirror at a fixed commit must keep its answers, so it keeps the
+    /// source's commit that it first saw.
+    pub fn open_source(&self, source: &HubModel) -> Result<Self, String> {
+        let source = Self::open(source, self.client.is_none())?;
+        let pin = format!("mirrored-by-{}", self.revision);
+        if let Some(commit) = source.cache.read_ref(&pin) {
+            source.commit.get_or_init(|| commit);
+        } else if is_hex(&self.revision, 40) && source.fetch_optional("modules.json").is_ok() {
+            source.record(&pin, source.commit.get().expect("the first fetch chooses the commit"));
+        }
+        Ok(source)
     }
 
     /// The model's name in the repository and its path in the cache, where its weights files are beside it.
@@ -135,6 +157,7 @@ impl Hub {
         }
         let latest = client.describe(&self.revision, file, self.metadata_timeout.min(UPDATE_CHECK_TIMEOUT));
         let latest = latest.inspect_err(note_timeout).map_err(|failure| self.explain(file, failure))?.commit;
+        self.has_answered.set(true);
         if latest == cached {
             return Ok(None);
         }
@@ -148,10 +171,14 @@ impl Hub {
     }
 
     fn adopt(&self, commit: String) {
-        if let Err(error) = self.cache.write_ref(&self.revision, &commit) {
+        self.record(&self.revision, &commit);
+        self.commit.get_or_init(|| commit);
+    }
+
+    fn record(&self, revision: &str, commit: &str) {
+        if let Err(error) = self.cache.write_ref(revision, commit) {
             tracing::warn!("the cache cannot record the commit of {}: {error}", self.repository);
         }
-        self.commit.get_or_init(|| commit);
     }
 
     fn fetch_weights(&self, commit: &str, model: &str, path: &Path) -> Result<(), String> {
@@ -209,10 +236,11 @@ impl Hub {
             }
         }
         self.has_timed_out.set(matches!(result, Err(Failure::Timeout)));
-        result.inspect_err(note_timeout)
+        result.inspect(|_| self.has_answered.set(true)).inspect_err(note_timeout)
     }
 
     fn explain(&self, file: &str, failure: Failure) -> String {
+        self.may_recover.set(failure.is_transient() || matches!(failure, Failure::Timeout));
         format!("{file} of {} cannot be fetched: {failure}", self.repository)
     }
 }

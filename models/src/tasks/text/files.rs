@@ -50,17 +50,23 @@ impl Files {
         let tokenizer = read(companions, TOKENIZER)?.ok_or_else(no_tokenizer)?;
         let model_config = json(companions, MODEL_CONFIG)?;
         let (mut steps, mut mirror_of, mut is_source_unknown) = (Steps::read(companions)?, None, false);
-        if let Some(name) = model_config["_name_or_path"].as_str().filter(|_| steps.modules.is_null()) {
-            match Steps::of_source(companions, name) {
-                Ok(None) => {}
-                Ok(Some(source)) => (steps, mirror_of) = (steps.or(source), Some(name.to_owned())),
-                Err(_) if config.pooling.is_some() || config.max_length.is_some() => is_source_unknown = true,
-                Err(problem) => {
-                    return Err(NoText::Refused(format!(
-                        "it mirrors {name}, whose files give its pooling and length, and {problem}; or set \
-                         `--pooling` and `--max-length`"
-                    )));
-                }
+        if let Some(name) = model_config["_name_or_path"].as_str().filter(|_| steps.modules.is_null())
+            && let Some(source) = companions.of_source(name).map_err(NoText::Refused)?
+        {
+            let has_settings = config.pooling.is_some() || config.max_length.is_some();
+            let refused = |problem: NoText, remedy| {
+                let problem = problem.reason();
+                NoText::Refused(format!(
+                    "it mirrors {name}, whose files give its pooling and length, and {problem}{remedy}"
+                ))
+            };
+            match Steps::read(&source) {
+                Ok(found) if found.modules.is_null() && found.pooling.is_null() => {}
+                Ok(found) => (steps, mirror_of) = (steps.or(found), Some(name.to_owned())),
+                // A passing failure must not change the answers, as leaving out the source's prompt would.
+                Err(problem) if source.may_recover() => return Err(refused(problem, "")),
+                Err(_) if has_settings => is_source_unknown = true,
+                Err(problem) => return Err(refused(problem, "; or set `--pooling` and `--max-length`")),
             }
         }
 
@@ -97,15 +103,6 @@ impl Steps {
         let (pooling, sentence) =
             (json(companions, &pooling_config(&modules))?, json(companions, SENTENCE_CONFIG)?);
         Ok(Self { modules, transformer, pooling, sentence })
-    }
-
-    /// `None` unless `name` is another repository of the same name, which has steps.
-    fn of_source(companions: &Companions, name: &str) -> Result<Option<Self>, String> {
-        let Some(source) = companions.of_source(name)? else { return Ok(None) };
-        match Self::read(&source) {
-            Ok(steps) => Ok((!steps.modules.is_null() || !steps.pooling.is_null()).then_some(steps)),
-            Err(no_text) => Err(no_text.reason().into()),
-        }
     }
 
     fn or(self, other: Self) -> Self {
@@ -189,9 +186,9 @@ fn merge(into: &mut Value, from: &Value) {
 
 pub(super) fn read(companions: &Companions, name: &str) -> Result<Option<Vec<u8>>, NoText> {
     companions.read(name).map_err(|unavailable| match unavailable {
-        // The model can still serve tensors, and trying again offline would not help.
+        // The model can still serve tensors, and a cache that holds it must start the server.
         Unavailable::NotCached(problem) => NoText::Refused(problem),
-        Unavailable::Failed(problem) => NoText::unreadable(name, problem),
+        Unavailable::Failed(problem) => NoText::Broken(format!("its {name} cannot be read: {problem}")),
     })
 }
 

@@ -23,8 +23,6 @@ const FINISHED: [&str; 7] = [
     "logits",
 ];
 const PER_TOKEN: [&str; 3] = ["token_embeddings", "last_hidden_state", "sequence_output"];
-/// SigLIP's is its embedding. BERT's was trained for another task.
-const POOLER_OUTPUT: &str = "pooler_output";
 /// An output that is wider than this, and as wide as the vocabulary, scores words even if no file says so.
 const WIDEST_HIDDEN_STATE: usize = 8192;
 /// As PyTorch's `normalize` has it.
@@ -151,12 +149,12 @@ impl Sample<'_> {
         })
     }
 
-    /// Known names come first. Of unknown ones, the tokens' vectors come before a pooled one, which may be BERT's.
+    /// Known names come first, and of unknown ones a score.
     fn likeliest(&self, must_be_per_token: bool) -> Result<Output, NoText> {
         let rank = |output: &Output| {
             let by_name = FINISHED.iter().chain(&PER_TOKEN).position(|name| *name == self.name(*output));
             let is_unwanted = must_be_per_token && !output.is_per_token && !output.is_score();
-            (is_unwanted, by_name.unwrap_or(usize::MAX), !output.is_score(), !output.is_per_token)
+            (is_unwanted, by_name.unwrap_or(usize::MAX), !output.is_score())
         };
         let mut suitable: Vec<_> =
             self.candidates().filter(|&it| it.is_score() || self.may_be_an_embedding(it)).collect();
@@ -190,7 +188,8 @@ impl Sample<'_> {
         let is_right_kind = match (files.trained_length(), is_per_token) {
             (Some(_), _) => !is_per_token,
             (None, true) => PER_TOKEN.contains(&name) || hidden.is_none_or(|hidden| hidden == width),
-            (None, false) => name != POOLER_OUTPUT,
+            // Under another name it may be a classifier's scores, or BERT's `pooler_output`, which was trained for that.
+            (None, false) => FINISHED.contains(&name),
         };
         is_right_kind && !scores_words && !has_other_head && !name.contains("logits")
     }

@@ -20,7 +20,10 @@ impl Prompts {
         let by_name =
             listed.map(|(name, text)| (name.clone(), text.as_str().unwrap_or_default().into())).collect();
         let mut prompts = Self { by_name, default: String::new() };
-        if let Some(name) = steps.sentence["default_prompt_name"].as_str() {
+        // `sentence-transformers` gives every model these two prompts, empty unless its files say otherwise.
+        let is_empty =
+            |name: &&str| ["query", "document"].contains(name) && !prompts.by_name.contains_key(*name);
+        if let Some(name) = steps.sentence["default_prompt_name"].as_str().filter(|name| !is_empty(name)) {
             let default =
                 prompts.named(name).map_err(|problem| NoText::unreadable(SENTENCE_CONFIG, problem))?;
             prompts.default = default.into();
@@ -41,14 +44,17 @@ impl Prompts {
     }
 
     fn for_type(&self, kind: &str) -> Result<&str, String> {
-        let name = match kind {
-            _ if self.by_name.contains_key(kind) => kind,
-            "search_query" => "query",
-            "search_document" | "passage" => "document",
-            _ => kind,
+        let names: &[&str] = match kind {
+            "search_query" => &["query"],
+            "search_document" | "document" | "passage" => &["document", "passage", "corpus"],
+            _ => &[],
         };
-        // A model whose only prompt is for queries takes documents as they are.
-        if name == "document" && self.by_name.keys().eq(["query"]) { Ok("") } else { self.named(name) }
+        match [kind].iter().chain(names).find_map(|name| self.by_name.get(*name)) {
+            Some(prompt) => Ok(prompt),
+            // A model whose only prompt is for queries takes documents as they are.
+            None if names.contains(&"document") && self.by_name.keys().eq(["query"]) => Ok(""),
+            None => self.named(kind),
+        }
     }
 
     fn named(&self, name: &str) -> Result<&str, String> {

@@ -62,7 +62,8 @@ async fn the_files_choose_the_pooling_the_length_and_the_tokens() {
     let bert = tokenizer_with(json!({ "normalizer": { "type": "BertNormalizer", "clean_text": true,
         "handle_chinese_chars": true, "strip_accents": null, "lowercase": false } }));
     let prompts = r#"{"default_prompt_name": "q", "prompts": {"q": "c "}}"#;
-    let cases: [(Files<'_>, _); 19] = [
+    let cases: [(Files<'_>, _); 20] = [
+        (&[(SENTENCE, r#"{"default_prompt_name": "query", "prompts": {}}"#)], "?<>aab"),
         (&[(POOLING, r#"{"pooling_mode_lasttoken": true, "pooling_mode_cls_token": false}"#)], ">"),
         (&[(POOLING, "\u{feff}{\r\n\"pooling_mode\": \"cls\"\r\n}\r\n")], "<"),
         (&[(POOLING, r#"{"pooling_mode": "cls", "pooling_mode_mean_tokens": true}"#)], "<"),
@@ -106,7 +107,9 @@ async fn the_files_choose_the_pooling_the_length_and_the_tokens() {
 async fn what_cannot_be_matched_is_refused_and_never_guessed() {
     let [dense, router, pooling] = ["Dense", "Router", "Pooling"].map(|class| steps(&[(class, "2")]));
     let chat = r#"{"modality_config": {"text": {"method_output_name": "last_hidden_state"}, "message": {}}}"#;
-    let cases: [(Files<'_>, _); 15] = [
+    let unframed = tokenizer_with(json!({ "post_processor": null }));
+    let cases: [(Files<'_>, _); 16] = [
+        (&[(TOKENIZER, &unframed), (CONFIG, r#"{"model_type": "bert"}"#)], "no `post_processor`"),
         (&[(POOLING, "")], "set `--pooling`"),
         (&[(MODULES, &pooling)], "copy the file that its modules.json names"),
         (&[(POOLING, r#"{"pooling_mode": "median"}"#)], "the unknown mode \"median\""),
@@ -159,8 +162,12 @@ async fn only_an_output_that_is_an_embedding_is_taken_for_one() {
         (&with_pooled("sentence_embedding"), &[(MODULES, &dense)], Ok("<>a")),
         (&with_pooled("tanh").replace("last_hidden_state", "z"), &[], Ok("<>aa")),
         (&with_pooled("logits"), &[], Ok("<>aa")),
-        (&only_pooled("y"), &[], Ok("<>a")),
-        (&only_pooled("y"), &[(CONFIG, r#"{"architectures": ["BertForSequenceClassification"]}"#)], NONE),
+        (&only_pooled("y"), &[], NONE),
+        (
+            &only_pooled("embedding"),
+            &[(CONFIG, r#"{"architectures": ["BertForSequenceClassification"]}"#)],
+            NONE,
+        ),
         (&only_pooled("pooler_output"), &[], Err("`text_output` can name one")),
         (&format!("{unnamed}\n y = Neg(z)\n output y FP32[N,L,6]"), &[], Err("several of its outputs")),
         (ENCODER, &[(CONFIG, masked)], NONE),
@@ -237,7 +244,9 @@ async fn each_kind_of_model_gets_the_inputs_that_its_library_gives_it() {
 async fn token_ids_are_taken_only_if_they_are_surely_the_models_own() {
     const LANGCHAIN: Result<&str, &str> = Err("`check_embedding_ctx_length=False`");
     let unframed = tokenizer_with(json!({ "post_processor": null }));
-    let cases: [(Files<'_>, _, &[(Value, _)]); 4] = [
+    let ends = (TOKENIZER_CONFIG, r#"{"add_eos_token": true, "eos_token": ">"}"#);
+    let cases: [(Files<'_>, _, &[(Value, _)]); 5] = [
+        (&[(TOKENIZER, &unframed), ends], "", &[(json!([3, 2]), LANGCHAIN)]),
         (
             &[],
             "",
@@ -265,17 +274,19 @@ async fn token_ids_are_taken_only_if_they_are_surely_the_models_own() {
 async fn each_option_of_a_request_is_honoured_or_refused() {
     let prompts = [(SENTENCE, r#"{"prompts": {"query": "c "}}"#)];
     let by_dot_product = [(SENTENCE, r#"{"similarity_fn_name": "dot"}"#)];
+    let passages = [(SENTENCE, r#"{"prompts": {"query": "c ", "passage": "b "}}"#)];
     let folder = (Folder::empty().with_text_model("m", ENCODER, &prompts)).with_text_model(
         "dot",
         ENCODER,
         &by_dot_product,
     );
-    let server = folder.start("serve m dot").await;
+    let server = folder.with_text_model("p", ENCODER, &passages).start("serve m dot p").await;
     let long = "a a a a a b b";
     let cases = [
         (json!({ "prompt_name": "query" }), Ok("<>ac")),
         (json!({ "input_type": "search_query" }), Ok("<>ac")),
         (json!({ "input_type": "document" }), Ok("<>a")),
+        (json!({ "input_type": "search_document", "model": "p" }), Ok("<>ab")),
         (json!({ "prompt_name": "title" }), Err(r#"no prompt `title`; it has ["query"]"#)),
         (json!({ "input_type": "query", "model": "dot" }), Err("define no prompts")),
         (json!({ "prompt_name": "query", "input_type": "query" }), Err("only one of")),
@@ -345,14 +356,14 @@ async fn a_mirror_takes_the_files_of_its_source() {
             (TOKENIZER, tokenizer().into()),
             (CONFIG, config.into()),
         ];
-        hub.commit(repository, &files);
+        hub.commit(repository, &files)
     };
     let modules = steps(&[("Transformer", ""), ("Pooling", "1_Pooling")]);
     hub.commit(
         "maker/m",
         &[(MODULES, &*modules), (POOLING, r#"{"pooling_mode": "max"}"#), (STEP, r#"{"max_seq_length": 5}"#)],
     );
-    mirror("copy/m", "maker/m");
+    let pinned = format!("hf:copy/m@{}", mirror("copy/m", "maker/m"));
     mirror("tuned/other", "maker/m");
     let start =
         async |flags: &str| Folder::empty().start(&format!("{} serve {flags}", hub.variables())).await;
@@ -366,11 +377,28 @@ async fn a_mirror_takes_the_files_of_its_source() {
     let server = start("hf:copy/m --pooling cls").await;
     check(&server, short.clone(), Ok("<")).await;
     check(&server, long, Err("set `max_length`")).await;
+    hub.recover();
+    hub.fail("maker", HubFault::Status(429));
+    check(&start("hf:copy/m --pooling cls").await, short.clone(), Err("the hub answered 429")).await;
 
     hub.recover();
-    for flags in ["hf:copy/m", "hf:copy/m --offline"] {
+    for flags in ["hf:copy/m", "hf:copy/m --offline", &pinned] {
         let server = start(flags).await;
         assert_contains(&server.banner, "It mirrors maker/m");
         check(&server, short.clone(), Ok("<>ab")).await;
     }
+
+    hub.commit("maker/m", &[(MODULES, &*modules), (POOLING, r#"{"pooling_mode": "cls"}"#)]);
+    check(&start("hf:copy/m").await, short.clone(), Ok("<")).await;
+    check(&start(&pinned).await, short, Ok("<>ab")).await;
+}
+
+#[tokio::test]
+async fn a_cache_that_lacks_a_text_file_still_starts_while_the_hub_is_down() {
+    let hub = MockHub::start().await;
+    hub.commit("maker/m", &[("model.onnx", onnx::compile(ENCODER)), (TOKENIZER, tokenizer().into())]);
+    let command = format!("{} serve hf:maker/m --pooling mean", hub.variables());
+    drop(Folder::empty().start(&format!("{command} --text-api false")).await);
+    hub.fail("", HubFault::Status(403));
+    check(&Folder::empty().start(&command).await, json!({ "input": "a" }), Err("the hub answered 403")).await;
 }

@@ -1,7 +1,9 @@
 //! Changes a `tokenizer.json` as the tokenizer classes of `transformers` do when they load it.
 
 use serde_json::{Value, from_value, json};
-use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+use tokenizers::{
+    AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Tokenizer, normalizers::BertNormalizer,
+};
 
 use crate::tasks::text::{
     choice::NoText,
@@ -34,6 +36,11 @@ pub(super) fn load(files: &Files) -> Result<Tokenizer, NoText> {
     }
     let mut tokenizer =
         Tokenizer::from_bytes(&files.tokenizer).map_err(|error| NoText::unreadable(TOKENIZER, error))?;
+    if matches!(tokenizer.get_model(), ModelWrapper::BPE(model) if model.dropout.is_some_and(|it| it > 0.0)) {
+        return Err(NoText::unsupported(TOKENIZER, "a `dropout` that makes its tokens random"));
+    } else if tokenizer.get_post_processor().is_none() && adds_own_special_tokens(class_of(files)) {
+        return Err(NoText::unsupported(TOKENIZER, "no `post_processor` for its special tokens"));
+    }
     tokenizer.set_encode_special_tokens(config["split_special_tokens"] == true);
     let configured = set_steps(&mut tokenizer, files).and_then(|()| add_tokens(&mut tokenizer, files));
     configured.map_err(|error| NoText::unreadable(TOKENIZER_CONFIG, error))?;
@@ -55,6 +62,27 @@ fn set_steps(tokenizer: &mut Tokenizer, files: &Files) -> tokenizers::Result<()>
         json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split })
     };
 
+    match tokenizer.get_model() {
+        ModelWrapper::WordPiece(_) if LOWERING.contains(&class) => {
+            normalizers = vec![json!(BertNormalizer::default())];
+            splitters = vec![json!({ "type": "BertPreTokenizer" })];
+        }
+        ModelWrapper::Unigram(_) if SENTENCEPIECE.contains(&class) => {
+            normalizers.retain(|step| step["type"] == "Precompiled");
+            splitters = vec![json!({ "type": "WhitespaceSplit" }), metaspace("always", true)];
+        }
+        ModelWrapper::BPE(_) if BYTE_LEVEL.contains(&class) => {
+            normalizers.clear();
+            splitters = vec![json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true })];
+        }
+        ModelWrapper::BPE(_)
+            if class == "LlamaTokenizer" && splitters.iter().all(|it| it["type"] != "ByteLevel") =>
+        {
+            normalizers.clear();
+            splitters = vec![metaspace(if config["legacy"] == true { "always" } else { "first" }, false)];
+        }
+        _ => {}
+    }
     if !GENERIC.contains(&class) {
         for step in normalizers.iter_mut().filter(|step| step["type"] == "BertNormalizer") {
             let lowers = config["do_lower_case"].as_bool().or(LOWERING.contains(&class).then_some(true));
@@ -65,18 +93,6 @@ fn set_steps(tokenizer: &mut Tokenizer, files: &Files) -> tokenizers::Result<()>
         for step in splitters.iter_mut().filter(|step| step["type"] == "ByteLevel") {
             set(step, "add_prefix_space", prefix_space);
         }
-    }
-    if SENTENCEPIECE.contains(&class) {
-        normalizers.retain(|step| step["type"] == "Precompiled");
-        splitters = vec![json!({ "type": "WhitespaceSplit" }), metaspace("always", true)];
-    } else if BYTE_LEVEL.contains(&class) {
-        let prefix_space = prefix_space.unwrap_or(false);
-        normalizers.clear();
-        splitters =
-            vec![json!({ "type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": true })];
-    } else if class == "LlamaTokenizer" && !splitters.iter().any(|step| step["type"] == "ByteLevel") {
-        (normalizers, splitters) =
-            (vec![], vec![metaspace(if config["legacy"] == true { "always" } else { "first" }, false)]);
     }
     let must_lower = files.steps.transformer["do_lower_case"] == true
         || class == "Siglip2Tokenizer"
@@ -104,6 +120,10 @@ fn class_of(files: &Files) -> &str {
         ("roberta" | "bart" | "gpt2", None) => BYTE_LEVEL[0],
         (_, None) => GENERIC[0],
     }
+}
+
+fn adds_own_special_tokens(class: &str) -> bool {
+    LOWERING.contains(&class) || SENTENCEPIECE.contains(&class) || BYTE_LEVEL[1..].contains(&class)
 }
 
 fn steps_of(mut step: Value, list: &str) -> Vec<Value> {

@@ -10,6 +10,8 @@ use crate::tasks::text::{
 
 /// These stand for the two texts. No vocabulary is so large.
 const TEXTS: [u32; 2] = [u32::MAX - 1, u32::MAX];
+/// OpenAI's ids below this are single characters, such as `"` and `#`, which many texts start or end with.
+const PRINTABLE_IDS: u32 = 94;
 
 #[derive(Debug, Default)]
 pub(crate) struct Tokens {
@@ -77,9 +79,11 @@ impl Template {
         tokens
     }
 
-    /// What is inside the frame. `None` if the `ids` lack it, or if there is no frame to tell by.
+    /// What is inside the frame. `None` if the `ids` lack it, or if it could be there by chance.
     pub fn strip<'a>(&self, ids: &'a [u32]) -> Option<&'a [u32]> {
-        ids.strip_prefix(&self.before[..])?.strip_suffix(&self.after[..]).filter(|_| self.added(1) > 0)
+        let is_telling =
+            self.added(1) > 1 || self.before.iter().chain(&self.after).any(|&id| id >= PRINTABLE_IDS);
+        ids.strip_prefix(&self.before[..])?.strip_suffix(&self.after[..]).filter(|_| is_telling)
     }
 
     fn frame(&self, texts: usize) -> &Tokens {
