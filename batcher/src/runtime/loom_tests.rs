@@ -73,20 +73,20 @@ fn a_worker_wakes_for_a_full_batch_a_timeout_or_a_close() {
 
 #[test]
 fn a_worker_wakes_another_for_the_work_that_it_leaves() {
-    model(1, || {
-        let (pool, started) = (Pool::new("pool", 2).unwrap(), Parker::default());
-        // Row 1 cannot finish until row 2 is running.
-        let queue =
-            echo(
-                &pool,
-                1,
-                NEVER,
-                move |inputs| {
-                    if inputs == column(&[1]) { started.park() } else { started.unpark() }
-                },
-            );
-        assert_eq!(answer(queue.submit(column(&[1, 2]))), column(&[1, 2]));
-    });
+    // A pool's first batch also wakes the timekeeper, which can wake the second worker. A later batch does not.
+    for (preemptions, earlier_batches) in [(1, 0), (0, 1)] {
+        model(preemptions, move || {
+            let (pool, started) = (Pool::new("pool", 2).unwrap(), Parker::default());
+            // Row 1 cannot finish until row 2 is running.
+            let queue = echo(&pool, 1, NEVER, move |inputs| match inputs[0].values::<i64>().unwrap()[0] {
+                1 => started.park(),
+                2 => started.unpark(),
+                _ => (),
+            });
+            (0..earlier_batches).for_each(|_| drop(answer(queue.submit(column(&[0])))));
+            assert_eq!(answer(queue.submit(column(&[1, 2]))), column(&[1, 2]));
+        });
+    }
 }
 
 #[test]

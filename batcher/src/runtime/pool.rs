@@ -17,7 +17,7 @@ use crate::types::{SettingsError, SetupError};
 
 const MAX_WORKERS: usize = 1024;
 
-/// The workers behind one `shared_name`, and the queues that take turns on them.
+/// The workers behind one `shared_name`, and the queues that share them.
 ///
 /// Dropping a pool closes it, and blocks until every admitted request has been answered.
 pub struct Pool {
