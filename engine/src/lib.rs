@@ -2,12 +2,14 @@
 //!
 //! This crate is internal to Jitney. It knows no runtime.
 
+mod analysis;
 mod device;
 mod fault;
 mod program;
 mod session;
 
+pub use analysis::{Analysis, Axis, Extent, InputShape, SizeEffect};
 pub use device::Device;
 pub use fault::{Fault, FaultKind};
-pub use program::{Analysis, Program};
+pub use program::Program;
 pub use session::{Cancel, Inputs, Interrupt, Session};

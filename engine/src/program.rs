@@ -1,8 +1,8 @@
 //! A model before it is opened.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use crate::{Device, Fault, Session};
+use crate::{Analysis, Axis, Device, Fault, InputShape, Session, SizeEffect};
 
 /// A model's bytes or code. It is sealed at load, so it gives the same answers whatever is on disk later.
 pub trait Program: Send + Sync {
@@ -17,6 +17,11 @@ pub trait Program: Send + Sync {
         None
     }
 
+    /// Where its structure lets the size of this axis change values. `None` if it shows no such place.
+    fn size_effect(&self, _axis: Axis, _inputs: &[InputShape]) -> Option<SizeEffect> {
+        None
+    }
+
     /// Words that it knows. A text model gives one answer to all unknown words, which would show the probe nothing.
     fn vocabulary(&self) -> Vec<String> {
         Vec::new()
@@ -27,15 +32,4 @@ pub trait Program: Send + Sync {
     fn with_free_batch_axis(&self, _inputs: &[&str], _rows: usize) -> Option<Arc<dyn Program>> {
         None
     }
-}
-
-/// What a program's structure shows about callers' rows. The default shows nothing, and leaves all to the probe.
-#[derive(Debug, Clone, Default)]
-pub struct Analysis {
-    /// Why callers must not share a run, to follow "because".
-    pub hazard: Option<String>,
-    /// The outputs that the values in callers' rows do not reach.
-    pub constant_outputs: BTreeSet<String>,
-    /// Whether the rows pass only through operators that are known to keep them apart.
-    pub is_row_wise: bool,
 }

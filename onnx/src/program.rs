@@ -6,10 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use jitney_engine::{Analysis, Device, Fault, Program, Session};
+use jitney_engine::{Analysis, Axis, Device, Fault, InputShape, Program, Session, SizeEffect};
 use tempfile::TempDir;
 
-use crate::{Graph, analysis::RowFlow, library::Runtime, passes, session::OnnxSession};
+use crate::{
+    Graph,
+    analysis::{self, RowFlow},
+    library::Runtime,
+    passes,
+    session::OnnxSession,
+};
 
 #[derive(Clone)]
 pub struct OnnxProgram {
@@ -82,6 +88,10 @@ impl Program for OnnxProgram {
 
     fn analyse(&self, batched_inputs: &[(&str, usize)]) -> Option<Analysis> {
         Some(RowFlow::trace(&self.graph, batched_inputs).into())
+    }
+
+    fn size_effect(&self, axis: Axis, inputs: &[InputShape]) -> Option<SizeEffect> {
+        analysis::size_effect(&self.graph, axis, inputs)
     }
 
     fn vocabulary(&self) -> Vec<String> {

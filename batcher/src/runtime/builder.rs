@@ -75,6 +75,13 @@ impl<'a> QueueBuilder<'a> {
         self
     }
 
+    /// Keeps padding within `length`, for a function whose results change once its inputs are longer. A longer
+    /// request shares a batch only with others of its own length.
+    pub fn pad_up_to(mut self, length: usize) -> Self {
+        self.layout.padding_limit = Some(length);
+        self
+    }
+
     /// Says that an output does not depend on the rows, so every caller gets all of it.
     pub fn whole_output(mut self, output: usize) -> Self {
         self.layout.whole_outputs.insert(output);

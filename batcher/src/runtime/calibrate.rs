@@ -35,7 +35,8 @@ impl Calibration<'_> {
 
     /// The longest of the [`LENGTHS`] that the function accepts.
     pub fn longest(&self, function: &mut dyn BatchFunction) -> Option<usize> {
-        LENGTHS.into_iter().rev().find(|&length| self.length() > 0 && self.run(function, 1, length).is_some())
+        let mut lengths = LENGTHS.into_iter().rev().filter(|&length| self.layout.may_pad_to(length));
+        lengths.find(|&length| self.length() > 0 && self.run(function, 1, length).is_some())
     }
 
     /// Runs each shape on each function, largest first so that memory is allocated once. A failure is ignored

@@ -134,8 +134,11 @@ impl Handle {
         if let Some(rows) = request.alone_as_rows {
             return Ok((LaneKey::default(), TaskSize { rows: rows.max(1), length, unpadded_length: length }));
         }
-        let pads =
-            config.settings.pad_variable_length_inputs && request.may_pad && lengths_agree && length > 0;
+        let pads = config.settings.pad_variable_length_inputs
+            && request.may_pad
+            && lengths_agree
+            && length > 0
+            && layout.may_pad_to(length);
         let padded = if pads { config.bucket_of(length) } else { length };
         let size = TaskSize { rows: request.rows()?, length: padded, unpadded_length: length };
         Ok((request.lane(pads.then_some(layout)), size))

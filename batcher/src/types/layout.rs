@@ -10,9 +10,14 @@ pub(crate) struct Layout {
     pub variable_inputs: BTreeMap<usize, (Vec<usize>, Tensor)>,
     pub variable_outputs: BTreeMap<usize, Vec<usize>>,
     pub whole_outputs: BTreeSet<usize>,
+    pub padding_limit: Option<usize>,
 }
 
 impl Layout {
+    pub fn may_pad_to(&self, length: usize) -> bool {
+        self.padding_limit.is_none_or(|limit| length <= limit)
+    }
+
     pub fn is_length_axis(&self, input: usize, axis: usize) -> bool {
         self.variable_inputs.get(&input).is_some_and(|(axes, _)| axes.contains(&axis))
     }

@@ -30,6 +30,8 @@ pub(crate) struct Lengths {
     pub pad_values: Vec<Tensor>,
     /// The input that tells the model which positions are padding.
     pub mask: Option<usize>,
+    /// No row is padded beyond this length, since the length itself then changes answers.
+    pub limit: Option<usize>,
 }
 
 impl Layout {
@@ -130,7 +132,13 @@ impl Lengths {
             let is_length = |(_, dim): &&(usize, Dim)| free.len() == 1 || Some(dim) == reference;
             free.iter().filter(is_length).map(|(axis, _)| *axis).collect()
         };
-        Self { inputs: free.iter().map(length_axes).collect(), outputs: Vec::new(), pad_values, mask }
+        Self {
+            inputs: free.iter().map(length_axes).collect(),
+            outputs: Vec::new(),
+            pad_values,
+            mask,
+            limit: None,
+        }
     }
 
     pub fn exist(&self) -> bool {

@@ -136,6 +136,9 @@ fn describe_layout<'a>(mut queue: QueueBuilder<'a>, layout: &Layout) -> QueueBui
     for (at, input) in batched.enumerate().filter(|&(_, input)| !lengths.inputs[input].is_empty()) {
         queue = queue.variable_length_input(at, &lengths.inputs[input], lengths.pad_values[input].clone());
     }
+    if let Some(limit) = lengths.limit {
+        queue = queue.pad_up_to(limit);
+    }
     for (at, axis) in layout.outputs.0.iter().enumerate() {
         queue = match axis {
             Some(_) => queue.variable_length_output(at, lengths.outputs.get(at).map_or(&[], Vec::as_slice)),

@@ -11,6 +11,7 @@ mod padding;
 mod rows;
 mod runner;
 mod search;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod verdict;

@@ -1,5 +1,6 @@
 //! Shows whether a row may be padded to a longer length, and which axes of the outputs must then be trimmed.
 
+use jitney_engine::SizeEffect;
 use jitney_tensor::{Tensor, TensorError};
 
 use super::{
@@ -9,19 +10,32 @@ use super::{
 };
 use crate::binding::layout::Lengths;
 
-/// Fills in `lengths.outputs` as far as it can, also when it then finds that padding changes an answer.
+/// Gives back the length's `effect` if it leaves some lengths to pad. Fills in `lengths.outputs` as far as it can,
+/// also when it then finds that padding changes an answer.
 pub(super) fn check_padding(
     runner: &Runner<'_>,
     baseline: &Baseline,
     lengths: &mut Lengths,
+    effect: Option<SizeEffect>,
+) -> Result<Option<SizeEffect>, Reason> {
+    let mut inputs = lengths.inputs.iter().zip(&baseline.answers[0].0);
+    let full = inputs.find_map(|(axes, input)| Some(input.shape()[*axes.first()?])).unwrap_or(0);
+    let limit = effect.as_ref().map_or(usize::MAX, |effect| effect.limit);
+    compare_padded_rows(runner, baseline, lengths, [full, limit.clamp(full, 3 * full)])?;
+    match effect {
+        Some(effect) if limit < full => Err(effect.reason),
+        effect => Ok(effect),
+    }
+}
+
+/// Pads shorter rows to the baseline's `full` length, and then to a `longer` one.
+fn compare_padded_rows(
+    runner: &Runner<'_>,
+    baseline: &Baseline,
+    lengths: &mut Lengths,
+    [full, longer]: [usize; 2],
 ) -> Result<(), Reason> {
-    let (full_row, full_answer) = &baseline.answers[0];
-    let full = lengths
-        .inputs
-        .iter()
-        .zip(full_row)
-        .find_map(|(axes, input)| Some(input.shape()[*axes.first()?]))
-        .unwrap_or(0);
+    let full_answer = &baseline.answers[0].1;
     let shorter = shorter_rows(runner, baseline, lengths, full).map_err(|error| error.to_string())?;
     let Some((length, _, answer)) = shorter.last() else {
         return Err("it accepted none of the probe's shorter inputs".into());
@@ -39,7 +53,7 @@ pub(super) fn check_padding(
         runner.binding.is_on_gpu(),
         shorter.iter().map(|(_, _, answer)| answer).chain([full_answer]),
     );
-    for target in [full, 3 * full] {
+    for target in [full, longer] {
         let padded: Result<Vec<_>, _> =
             shorter.iter().map(|(_, row, _)| resize(row, lengths, target)).collect();
         let padded = padded.map_err(|error| error.to_string())?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jitney_engine::{Analysis, Program};
+use jitney_engine::{Analysis, Program, SizeEffect};
 use jitney_tensor::{Dim, Tensor, TensorSpec};
 
 use super::{
@@ -137,7 +137,8 @@ impl Probe<'_> {
         let baseline = found.insert(baseline.map_err(|reason| analysis.hazard.clone().unwrap_or(reason))?);
         hazard()?;
         runner.check_independence(baseline, maker.extreme(&seeds), &analysis, self.batch_size)?;
-        self.check_switches(maker, &seeds, baseline, &analysis)
+        self.check_switches(maker, &seeds, baseline, &analysis)?;
+        runner.check_batch_sizes(program, baseline)
     }
 
     /// Checks again with other values in the inputs that have no rows, since one may turn mixing on.
@@ -188,13 +189,21 @@ impl Probe<'_> {
         let forced = self.pad_variable_length_inputs;
         let runner = Runner { binding: &attempt.binding, axes: &attempt.axes };
         let result = match (&attempt.baseline, forced) {
-            (_, Some(false)) => Ok(()),
+            (_, Some(false)) => Ok(None),
             (_, None) if lengths.mask.is_none() => Err("it has no mask input".into()),
             (None, _) => Err("the probe could not run it".into()),
-            (Some(baseline), _) => check_padding(&runner, baseline, lengths),
+            (Some(baseline), _) => {
+                let effect = runner.length_effect(&*attempt.program, baseline, lengths);
+                check_padding(&runner, baseline, lengths, effect)
+            }
         };
-        let result = result.map(|()| "the probe found that padding changes nothing".into());
-        Decision::new("pad_variable_length_inputs", forced, result)
+        let evidence = result.clone().map(|_| "the probe found that padding changes nothing".into());
+        let mut decision = Decision::new("pad_variable_length_inputs", forced, evidence);
+        if let Ok(Some(SizeEffect { limit, reason })) = result {
+            lengths.limit = Some(limit);
+            decision.reason += &format!(", but only up to a length of {limit}, above which {reason}");
+        }
+        decision
     }
 }
 

@@ -61,8 +61,7 @@ impl<'g> RowFlow<'g> {
             carries_rows: batched_inputs.iter().map(name).collect(),
             row_wise: batched_inputs.iter().filter(|(_, axis)| *axis == 0).map(name).collect(),
             sizes: HashSet::new(),
-            hazard: (!graph.is_readable())
-                .then(|| "its operators cannot be read from a file in this format".into()),
+            hazard: (!graph.is_readable()).then(|| super::UNREADABLE.into()),
         };
         graph.main().nodes.iter().for_each(|node| flow.visit(node));
         // A function's arguments have names of its own, so any of its nodes may be reached by rows.

@@ -7,7 +7,17 @@ include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 /// The numbers that ONNX gives to element types.
 pub mod element {
     pub const FLOAT: i32 = 1;
+    pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
+    pub const BOOL: i32 = 9;
+    pub const FLOAT16: i32 = 10;
+    pub const DOUBLE: i32 = 11;
+    pub const BFLOAT16: i32 = 16;
+
+    /// Booleans count as integers.
+    pub fn is_integer(element: i32) -> bool {
+        matches!(element, 2..=INT64 | BOOL | 12 | 13)
+    }
 }
 
 pub fn text(bytes: &[u8]) -> String {
@@ -67,6 +77,26 @@ impl Tensor {
         let raw = self.raw_data().as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
         raw.chain(self.int64s.iter().copied()).collect()
     }
+
+    /// The values of a tensor of a common type. There are none for other types, or if they are in another file.
+    pub fn numbers(&self) -> Vec<f64> {
+        let raw = self.raw_data();
+        let int32s = self.int32s.iter().map(|&value| f64::from(value));
+        match self.element_type() {
+            element::INT64 => self.integers().into_iter().map(|value| value as f64).collect(),
+            element::INT32 => decode(raw, i32::from_le_bytes).chain(int32s).collect(),
+            element::BOOL => decode(raw, u8::from_le_bytes).chain(int32s).collect(),
+            element::FLOAT => {
+                decode(raw, f32::from_le_bytes).chain(self.floats.iter().map(|&it| it.into())).collect()
+            }
+            element::DOUBLE => decode(raw, f64::from_le_bytes).chain(self.doubles.iter().copied()).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn decode<const N: usize, T: Into<f64>>(raw: &[u8], read: fn([u8; N]) -> T) -> impl Iterator<Item = f64> {
+    raw.as_chunks().0.iter().map(move |&bytes| read(bytes).into())
 }
 
 impl Value {

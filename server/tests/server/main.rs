@@ -8,6 +8,7 @@ mod batching {
     mod lengths;
     mod same_answer;
     mod scheduling;
+    mod thresholds;
 }
 
 mod models {

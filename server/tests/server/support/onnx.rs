@@ -7,7 +7,11 @@
 //! output y FP32[N,2]
 //! output_map z _           a list of maps from strings to floats
 //! external w 2 w.bin       that many floats, in another file
+//! z = If(c) body=@name     a subgraph, whose lines follow a line `graph name` after the model's own
+//! z = local.F(x)           a function from `x` to `y`, whose nodes follow a line `function F`
 //! ```
+
+use std::collections::BTreeMap;
 
 use jitney_tensor::{DataType, Tensor};
 use prost::encoding::{bytes, float, int64};
@@ -38,24 +42,45 @@ fn message() -> Message {
     Message::default()
 }
 
+/// The lines under each heading. The model's own have an empty one.
+type Sections<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
 pub fn compile(text: &str) -> Vec<u8> {
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let graph = lines.fold(message().bytes(2, "test"), |graph, line| {
+    let (mut sections, mut heading) = (Sections::from([("", Vec::new())]), "");
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        match line.starts_with("graph ") || line.starts_with("function ") {
+            true => heading = line,
+            false => sections.entry(heading).or_default().push(line),
+        }
+    }
+    let opset = |domain, version| message().bytes(1, domain).int(2, version);
+    let mut model = message().int(1, 8).bytes(7, graph("", &sections));
+    for (domain, version) in [("", 17), (ML, 3), ("local", 1), ("com.microsoft", 1)] {
+        model = model.bytes(8, opset(domain, version));
+    }
+    for (heading, lines) in &sections {
+        let Some(name) = heading.strip_prefix("function ") else { continue };
+        let function =
+            message().bytes(1, name).bytes(4, "x").bytes(5, "y").bytes(9, opset("", 17)).bytes(10, "local");
+        model = model.bytes(
+            25,
+            lines.iter().fold(function, |function, line| function.bytes(7, node(line, &sections))),
+        );
+    }
+    model.0
+}
+
+fn graph(heading: &str, sections: &Sections<'_>) -> Message {
+    sections[heading].iter().fold(message().bytes(2, "test"), |graph, line| {
         match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
             ["input", name, kind] => graph.bytes(11, value_info(name, kind)),
             ["output", name, kind] => graph.bytes(12, value_info(name, kind)),
             ["output_map", name, _] => graph.bytes(12, list_of_maps(name)),
             ["external", name, place] => graph.bytes(5, external(name, place)),
             ["const", name, value] => graph.bytes(5, initializer(name, &super::tensor(value))),
-            _ => graph.bytes(1, node(line)),
+            _ => graph.bytes(1, node(line, sections)),
         }
-    });
-    message()
-        .int(1, 8)
-        .bytes(7, graph)
-        .bytes(8, message().int(2, 17))
-        .bytes(8, message().bytes(1, ML).int(2, 3))
-        .0
+    })
 }
 
 const ML: &str = "ai.onnx.ml";
@@ -91,20 +116,24 @@ fn initializer(name: &str, tensor: &Tensor) -> Message {
     proto.int(2, element_type(tensor.datatype())).bytes(8, name).bytes(9, tensor.bytes())
 }
 
-fn node(line: &str) -> Message {
+fn node(line: &str, sections: &Sections<'_>) -> Message {
     let (outputs, call) = line.split_once(" = ").unwrap();
     let (operator, call) = call.split_once('(').unwrap();
+    let domain = if ["ZipMap", "LabelEncoder"].contains(&operator) { ML } else { "" };
+    let (domain, operator) = operator.rsplit_once('.').unwrap_or((domain, operator));
     let (inputs, attributes) = call.split_once(')').unwrap();
     let node = inputs.split_terminator(',').fold(message(), |node, input| node.bytes(1, input.trim()));
     let node = outputs.split(',').fold(node, |node, output| node.bytes(2, output.trim())).bytes(4, operator);
-    let node = if ["ZipMap", "LabelEncoder"].contains(&operator) { node.bytes(7, ML) } else { node };
-    attributes.split_whitespace().fold(node, |node, text| node.bytes(5, attribute(text)))
+    let node = node.bytes(7, domain);
+    attributes.split_whitespace().fold(node, |node, text| node.bytes(5, attribute(text, sections)))
 }
 
-fn attribute(text: &str) -> Message {
+fn attribute(text: &str, sections: &Sections<'_>) -> Message {
     let (name, value) = text.split_once('=').unwrap();
     let mut attribute = message().bytes(1, name);
-    if let Ok(integer) = value.parse() {
+    if let Some(name) = value.strip_prefix('@') {
+        attribute.bytes(6, graph(&format!("graph {name}"), sections)).int(20, 5)
+    } else if let Ok(integer) = value.parse() {
         attribute.int(3, integer).int(20, 2)
     } else if let Ok(number) = value.parse() {
         float::encode(2, &number, &mut attribute.0);
