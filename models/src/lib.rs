@@ -19,5 +19,5 @@ pub use probe::{Decision, Verdict};
 pub use servable::{Answer, Call, CallError, Inputs, Model, Placement, Servable, gpu_fault, usable_cores};
 pub use tasks::{
     Part,
-    text::{Chosen, ChosenBy, Task, TextModel, TextRequest},
+    text::{Chosen, ChosenBy, TextModel, TextRequest, TextTask},
 };

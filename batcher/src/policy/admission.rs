@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::backlog::{Amount, Totals};
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::lanes::Lanes;
 use crate::cost::{Forecast, Run, duration};
 use crate::types::{Error, Heuristic, Level, TimeLimit};
@@ -33,7 +33,7 @@ pub(super) struct NewRequest {
 
 /// The state of the queue that a request would join.
 pub(super) struct QueueLoad<'a> {
-    pub config: &'a QueueConfig,
+    pub config: &'a QueuePolicy,
     pub forecast: &'a Forecast,
     pub lanes: &'a Lanes,
     pub pool: PoolLoad,
@@ -53,7 +53,8 @@ pub(super) struct PoolLoad {
 }
 
 impl Admission {
-    /// If the request is admitted narrowly, returns the time predicted for its first batch, for [`Self::learn`].
+    /// Refuses a request that is predicted to miss a time limit. If it is admitted but is close to a limit, returns
+    /// the predicted time until its first batch ends, which [`Self::learn`] compares with the real time.
     pub fn judge(&self, request: &NewRequest, load: &QueueLoad<'_>) -> Result<Option<Duration>, Error> {
         let limits = [
             (TimeLimit::Deadline, request.time_to_deadline),
@@ -72,7 +73,7 @@ impl Admission {
         let last_batch = if own.whole == own.next_batch {
             first_batch
         } else {
-            // Between each two of its batches, every other request gets one, for as long as the others last.
+            // Requests take turns: after each batch of this one, every other request that has rows left gets a batch.
             let whole = load.work(all.whole);
             let rounds = own.whole.rows as f64 / own.next_batch.rows as f64;
             let batches = whole.batches.min(rounds * first_round.seconds() / whole.batch_seconds);
@@ -123,7 +124,7 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn of(amount: Amount, lanes: usize, config: &QueueConfig, forecast: &Forecast) -> Self {
+    pub fn of(amount: Amount, lanes: usize, config: &QueuePolicy, forecast: &Forecast) -> Self {
         if amount.tasks == 0 {
             return Self { batches: 0.0, batch_seconds: 0.0 };
         }

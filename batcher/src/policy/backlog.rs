@@ -1,6 +1,6 @@
 //! Running totals of the waiting requests, by priority, so that admission never has to walk a queue.
 
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use crate::types::{LEAST_URGENT, Level, Task, TaskSize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(super) struct Amount {
 pub(super) struct Totals {
     pub requests: usize,
     pub whole: Amount,
-    /// What the requests run before they go to the back of the line, which is up to one batch each.
+    /// The part of `whole` that runs in each request's next turn, which is at most one batch for each request.
     pub next_batch: Amount,
 }
 
@@ -48,7 +48,7 @@ impl Amount {
 
 impl Totals {
     /// Counts a request that has one task.
-    pub fn of(task: &Task, config: &QueueConfig) -> Self {
+    pub fn of(task: &Task, config: &QueuePolicy) -> Self {
         let mut next_batch = task.size;
         if next_batch.rows > 1 && config.may_split(task) {
             next_batch.rows = next_batch.rows.min(config.rows_at_length(next_batch.length));

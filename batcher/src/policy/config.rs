@@ -22,7 +22,7 @@ pub struct Limits {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct QueueConfig {
+pub(crate) struct QueuePolicy {
     pub settings: Settings,
     pub curve: Option<CostCurve>,
     pub limits: Limits,
@@ -38,7 +38,7 @@ pub(crate) struct QueueConfig {
     pub idle_workers: usize,
 }
 
-impl QueueConfig {
+impl QueuePolicy {
     /// `settings` must be valid.
     pub fn new(settings: Settings, curve: Option<CostCurve>) -> Self {
         let bounds = curve.as_ref().map_or(SizeBounds::USUAL, |curve| curve.bounds);

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::backlog::{Amount, Totals};
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::lengths::{self, Candidate};
 use crate::types::{LaneKey, Level, Task};
 
@@ -59,13 +59,13 @@ impl OpenBatch {
 }
 
 impl Entry {
-    pub fn new(first: Task, config: &QueueConfig) -> Self {
+    pub fn new(first: Task, config: &QueuePolicy) -> Self {
         let rank = Rank { level: first.request.level, serial: 0 };
         Self { rank, totals: Totals::of(&first, config), first, parts: None, predicted: None }
     }
 
     /// The `parts` must share one ticket and one level.
-    pub fn from_parts(mut parts: Vec<(LaneKey, Task)>, config: &QueueConfig) -> Arrival {
+    pub fn from_parts(mut parts: Vec<(LaneKey, Task)>, config: &QueuePolicy) -> Arrival {
         parts.sort_by_key(|(_, task)| Reverse(task.size.length));
         let mut later = VecDeque::from(parts);
         let (lane, first) = later.pop_front().expect("a request has at least one part");
@@ -91,7 +91,7 @@ impl Entry {
     }
 
     /// Moves as much as fits into `batch`, and returns the rest of the request, if there is any.
-    pub(super) fn move_into(mut self, batch: &mut OpenBatch, config: &QueueConfig) -> Option<Self> {
+    pub(super) fn move_into(mut self, batch: &mut OpenBatch, config: &QueuePolicy) -> Option<Self> {
         for _ in 0..self.totals.next_batch.tasks {
             let overflows = self.first.size.rows > batch.free_rows;
             let may_split = config.may_split(&self.first);
@@ -117,7 +117,7 @@ impl Entry {
     }
 
     /// Updates the totals, which say how many parts of similar length join the first in its batch.
-    fn recount(&mut self, config: &QueueConfig) {
+    fn recount(&mut self, config: &QueuePolicy) {
         self.totals = Totals::of(&self.first, config);
         let Some(parts) = &self.parts else { return };
         self.totals.whole = self.totals.whole.plus(parts.later_amount);

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, iter, time::Instant};
 
 use super::aging::PROMOTED;
 use super::backlog::{Amount, Backlog};
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::entry::{Entry, OpenBatch, Rank};
 use super::lengths::{self, Candidate};
 use crate::types::{Batch, Level, PaddingPolicy, Reason};
@@ -23,7 +23,7 @@ pub(super) struct Lane {
 
 /// Forms one batch from a lane.
 pub(super) struct BatchFormer<'a> {
-    pub config: &'a QueueConfig,
+    pub config: &'a QueuePolicy,
     pub now: Instant,
     pub reason: Reason,
     pub max_tasks: usize,
@@ -41,7 +41,7 @@ pub(super) struct BatchFormer<'a> {
 
 impl Lane {
     /// Says why the lane need not wait for more requests, if it need not.
-    pub fn ready(&self, config: &QueueConfig) -> Option<Reason> {
+    pub fn ready(&self, config: &QueuePolicy) -> Option<Reason> {
         let first = &self.entries.front()?.first;
         if first.is_alone() {
             return Some(Reason::Alone);
@@ -91,7 +91,7 @@ impl Lane {
     }
 
     /// Moves a batch's worth of requests to the front, starting at `first` and staying within its level.
-    pub fn promote(&mut self, first: Rank, config: &QueueConfig, backlog: &mut Backlog) {
+    pub fn promote(&mut self, first: Rank, config: &QueuePolicy, backlog: &mut Backlog) {
         let (mut rows, mut at) = (0, self.entries.partition_point(|it| it.rank < first));
         while let Some(next) = self.entries.get(at)
             && next.rank.level == first.level

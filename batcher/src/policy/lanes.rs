@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::backlog::Backlog;
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::entry::{Entry, Rank};
 use super::lane::Lane;
 use crate::types::{LaneKey, Level, Reason};
@@ -53,7 +53,7 @@ impl Lanes {
         }
     }
 
-    pub fn push(&mut self, key: LaneKey, entry: Entry, config: &QueueConfig) {
+    pub fn push(&mut self, key: LaneKey, entry: Entry, config: &QueuePolicy) {
         let Some((lane, (timeout, first), reason)) = self.all.get_mut(&key) else {
             let mut lane = Lane::default();
             lane.push(entry, &mut self.backlog);
@@ -76,7 +76,7 @@ impl Lanes {
     pub fn change<R>(
         &mut self,
         key: &LaneKey,
-        config: &QueueConfig,
+        config: &QueuePolicy,
         change: impl FnOnce(&mut Lane, &mut Backlog) -> R,
     ) -> R {
         let (key, (mut lane, position, _)) = self.all.remove_entry(key).expect("a listed lane exists");
@@ -86,7 +86,7 @@ impl Lanes {
         result
     }
 
-    fn list(&mut self, key: LaneKey, lane: Lane, config: &QueueConfig) {
+    fn list(&mut self, key: LaneKey, lane: Lane, config: &QueuePolicy) {
         let Some(first) = lane.entries.front().map(|entry| entry.rank) else { return };
         let (timeout, reason) = match (lane.ready(config), config.settings.batch_timeout) {
             (Some(reason), _) => (None, reason),
@@ -101,7 +101,7 @@ impl Lanes {
     }
 
     /// Removes the requests that have expired or whose callers have gone.
-    pub fn discard(&mut self, now: Instant, config: &QueueConfig, discarded: &mut Vec<Entry>) {
+    pub fn discard(&mut self, now: Instant, config: &QueuePolicy, discarded: &mut Vec<Entry>) {
         let stale =
             self.all.iter().filter(|(_, (lane, ..))| lane.entries.iter().any(|it| !it.is_wanted(now)));
         for key in stale.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -110,7 +110,7 @@ impl Lanes {
     }
 
     /// Of the requests that are less urgent than `level`, moves those that have waited longest to the front.
-    pub fn promote_behind(&mut self, level: Level, config: &QueueConfig) {
+    pub fn promote_behind(&mut self, level: Level, config: &QueuePolicy) {
         let heads =
             self.all.iter().flat_map(|(key, (lane, ..))| lane.heads_behind(level).map(move |it| (it, key)));
         if let Some((first, key)) = heads.min_by_key(|(head, _)| head.serial) {

@@ -6,7 +6,7 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use crate::types::{Heuristic, Level, Task};
 
 #[derive(Debug, Clone, Copy)]
@@ -19,15 +19,15 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// Describes an offer of `rows` rows that starts with the task `first`.
-    pub fn new(first: &Task, rows: usize, level: Level, config: &QueueConfig) -> Self {
+    /// Describes a waiting request that could add `rows` rows to the batch, starting with the task `first`.
+    pub fn new(first: &Task, rows: usize, level: Level, config: &QueuePolicy) -> Self {
         let min_rows = if config.may_split(first) { 1 } else { first.size.rows };
         Self { rows, min_rows, length: first.size.length, level }
     }
 }
 
 /// Returns positions in `candidates`, which are in the order of the line. Only the last may overflow the batch.
-pub(super) fn choose(candidates: &[Candidate], config: &QueueConfig) -> Vec<usize> {
+pub(super) fn choose(candidates: &[Candidate], config: &QueuePolicy) -> Vec<usize> {
     let Some((&Candidate { rows, length, .. }, others)) = candidates.split_first() else { return Vec::new() };
     let mut group = Group { chosen: vec![0], rows, longest: length, waste: config.run_overhead };
     let mut start = 1;
@@ -47,7 +47,7 @@ struct Group {
 }
 
 impl Group {
-    fn fill_from(&mut self, range: Range<usize>, all: &[Candidate], config: &QueueConfig) {
+    fn fill_from(&mut self, range: Range<usize>, all: &[Candidate], config: &QueuePolicy) {
         let (mut shorter, mut longer): (Vec<_>, Vec<_>) =
             range.partition(|&at| all[at].length <= self.longest);
         // Each is a stack with the nearest length on top. Of equal lengths, the first in line is on top.
@@ -68,7 +68,7 @@ impl Group {
     }
 
     /// The padding that `next` would add, if it fits and lowers the waste per row.
-    fn padding_if_it_pays(&self, next: Candidate, config: &QueueConfig) -> Option<usize> {
+    fn padding_if_it_pays(&self, next: Candidate, config: &QueuePolicy) -> Option<usize> {
         let padded_rows = if next.length > self.longest { self.rows } else { next.rows };
         let padding = next.length.abs_diff(self.longest).saturating_mul(padded_rows);
         let max_rows = config.rows_at_length(self.longest.max(next.length));

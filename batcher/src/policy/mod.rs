@@ -27,6 +27,6 @@ mod scheduler;
 mod tests;
 
 pub use config::Limits;
-pub(crate) use config::QueueConfig;
+pub(crate) use config::QueuePolicy;
 pub(crate) use entry::{Arrival, Entry};
 pub(crate) use scheduler::{QueueId, Scheduler};

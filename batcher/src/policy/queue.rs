@@ -6,7 +6,7 @@ use super::admission::{Admission, NewRequest, PoolLoad, QueueLoad, Work};
 use super::aging::{PROMOTED, PriorityAging};
 use super::backlog::{Amount, Totals};
 use super::concurrency::Concurrency;
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
 use super::lane::BatchFormer;
 use super::lanes::Lanes;
@@ -17,7 +17,7 @@ use crate::types::{Batch, DEFAULT_LEVEL, Error, Heuristic, Level, Reason};
 const DISCARD_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) struct BatchQueue {
-    pub config: QueueConfig,
+    pub config: QueuePolicy,
     pub lanes: Lanes,
     /// The most [`Batch::tokens`] that the device is thought to have memory for.
     pub device_tokens: usize,
@@ -44,7 +44,7 @@ pub(super) struct BatchInfo {
 }
 
 impl BatchQueue {
-    pub fn new(config: QueueConfig) -> Self {
+    pub fn new(config: QueuePolicy) -> Self {
         Self {
             forecast: Forecast::new(config.curve.clone()),
             config,

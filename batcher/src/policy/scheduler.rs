@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::admission::PoolLoad;
-use super::config::QueueConfig;
+use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
 use super::queue::{BatchInfo, BatchQueue};
 use crate::cost::duration;
@@ -81,7 +81,7 @@ impl<C: Clone> Scheduler<C> {
         }
     }
 
-    pub fn add(&mut self, config: QueueConfig, context: C) -> QueueId {
+    pub fn add(&mut self, config: QueuePolicy, context: C) -> QueueId {
         self.serial += 1;
         let (id, queue, usage) = (QueueId(self.serial), BatchQueue::new(config), Usage::default());
         self.queues.insert(id, Member { queue, context, usage, listed_at: None, work: Duration::ZERO });

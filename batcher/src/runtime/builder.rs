@@ -10,7 +10,7 @@ use super::execute::Executor;
 use super::handle::{EmptyOutputs, Queue};
 use super::pool::Pool;
 use crate::cost::SizeBounds;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::{BatchFunction, BoxError, Layout, Observer, Request, Settings, SetupError, Tensor};
 
 /// A queue that is being described. [`Pool::add_queue`] starts one. Inputs and outputs are named by position.
@@ -141,7 +141,7 @@ impl<'a> QueueBuilder<'a> {
             example.map(|example| Calibration { example, layout: &layout, captured: &captured });
         let size = settings.given_batch_size();
         let curve = calibration.as_ref().and_then(|it| it.measure(&mut *functions[0], self.bounds, size));
-        let mut config = QueueConfig::new(settings, curve);
+        let mut config = QueuePolicy::new(settings, curve);
         config.idle_workers = self.idle_workers;
         if let Some((calibration, progress)) = calibration.zip(self.few_shapes)
             && config.settings.merge_requests

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cost::{CostCurve, LENGTHS, SizeBounds, undisturbed};
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::{BatchFunction, Error, Layout, Request, Tensor, TensorError, catching};
 
 pub(crate) struct Calibration<'a> {
@@ -44,7 +44,7 @@ impl Calibration<'_> {
     pub fn warm_up(
         &self,
         functions: &mut [Box<dyn BatchFunction>],
-        config: &QueueConfig,
+        config: &QueuePolicy,
         mut progress: impl FnMut(usize, usize),
     ) {
         let own_length = [self.length()];

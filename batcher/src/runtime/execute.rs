@@ -11,7 +11,7 @@ use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
 use super::retries::RetryBudget;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::sync::now;
 use crate::types::{
     Batch, BatchFunction, BatchReport, BoxError, Error, Interrupter, Layout, Observer, OutOfMemory, Reason,
@@ -23,7 +23,7 @@ pub(crate) struct Executor {
     /// There is one for each worker, so no lock is ever contended.
     pub functions: Vec<CachePadded<Mutex<Box<dyn BatchFunction>>>>,
     pub interrupters: Vec<Option<Interrupter>>,
-    pub config: QueueConfig,
+    pub config: QueuePolicy,
     pub layout: Layout,
     pub captured: Vec<Tensor>,
     pub observer: Option<Box<dyn Observer>>,

@@ -8,7 +8,7 @@ use crate::value::Origin;
 /// What a `config.pbtxt` says of a model.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Declared {
-    /// The whole file. A model without one has an empty one under `--model-repository`, and otherwise `None`.
+    /// The parsed `config.pbtxt`. If there is no file, this is empty under `--model-repository`, and otherwise `None`.
     pub file: Option<ModelConfig>,
     pub inputs: Vec<DeclaredTensor>,
     pub outputs: Vec<DeclaredTensor>,

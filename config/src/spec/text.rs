@@ -10,7 +10,7 @@ pub struct TextConfig {
     pub pooling: Option<Pooling>,
     pub max_length: Option<usize>,
     pub truncate: bool,
-    /// Whether any token ids are taken, or none. `None` takes those that the model's special tokens frame.
+    /// Whether callers may send token ids. `None` accepts ids only if the model's special tokens surround them.
     pub token_ids: Option<bool>,
 }
 

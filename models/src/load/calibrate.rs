@@ -13,7 +13,7 @@ use super::{LoadError, Loader};
 use crate::{
     binding::{Binding, layout::Layout},
     probe::Probed,
-    servable::{Sessions, Worker},
+    servable::{Sessions, WorkerFunction},
 };
 
 /// A shorter run is over before other threads have woken to help.
@@ -52,7 +52,7 @@ impl Loader<'_> {
             .settings(settings.clone())
             .observer(observer)
             .use_idle_cores(lone_caller_threads.unwrap_or(1))
-            .build(|worker| Ok(Worker::new(&sessions, worker)))?;
+            .build(|worker| Ok(WorkerFunction::new(&sessions, worker)))?;
         self.warn_of_a_target_out_of_reach(&queue);
         Ok(Calibrated { sessions, queue, settings, lone_caller_threads })
     }

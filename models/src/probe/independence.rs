@@ -52,7 +52,7 @@ impl Runner<'_> {
             compare(&rounding, found, &ordinary(at).1, "when other rows share its run")?;
         }
 
-        // With the same shapes and other neighbours, not one bit may change.
+        // When only the other rows' values change, a row's outputs must stay exactly the same.
         for kept in [0, 1] {
             let replace = |(at, row)| if at % 2 == kept { row } else { &ordinary(at / 2 + 2).0 };
             let replaced: Vec<_> = mixed.iter().copied().enumerate().map(replace).collect();

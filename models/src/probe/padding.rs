@@ -57,7 +57,7 @@ fn compare_padded_rows(
         let padded: Result<Vec<_>, _> =
             shorter.iter().map(|(_, row, _)| resize(row, lengths, target)).collect();
         let padded = padded.map_err(|error| error.to_string())?;
-        // The longer target may be more than the model takes, and then no caller can bring it about.
+        // If the model refuses the longer length, no request can cause padding to it, so it needs no check.
         if target > full && runner.run(&padded[..1]).is_err() {
             break;
         }
@@ -85,7 +85,7 @@ fn shorter_rows(
     let middle = full / 2 + 1;
     let mut rows = Vec::new();
     for (row, _) in &baseline.answers {
-        // The second is a caller's own padding, within a shorter row.
+        // The second row imitates one that its caller padded: two real positions, and then padding up to `middle`.
         rows.extend([
             (1, resize(row, lengths, 1)?),
             (middle, resize(&resize(row, lengths, 2)?, lengths, middle)?),

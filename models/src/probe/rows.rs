@@ -107,7 +107,8 @@ impl RowMaker<'_> {
         self.variations(seeds, &EXTREME).collect()
     }
 
-    /// `seeds` with other values in the inputs that have no rows, if there are any. One may be a switch.
+    /// `seeds` with other values in the inputs that have no rows, if there are any. Such an input may be
+    /// a flag that makes the model mix rows.
     pub fn with_other_whole_inputs(&self, seeds: &[Row]) -> Option<Vec<Row>> {
         let switched = vary(|_, x| 2.0 * x + 0.5, other_integer, 1);
         let others = seeds.iter().map(|row| self.apply(&switched, row, 0, Option::is_none));

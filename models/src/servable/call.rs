@@ -11,6 +11,9 @@ use crate::tasks::Part;
 pub trait Servable: Send + Sync {
     /// Admits or refuses the call now. Dropping the answer withdraws what has not started to run.
     fn infer(&self, call: Call) -> Answer<'_>;
+
+    /// Fails if a call with no priority would be refused, so that an overloaded server need not decode one.
+    fn check_room(&self) -> Result<(), CallError>;
 }
 
 pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Send + 'a>>;

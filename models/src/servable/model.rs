@@ -9,7 +9,7 @@ use jitney_tensor::{Signature, Tensor, TensorSpec};
 use super::{call::Servable, placement::Placement, queued::Queued};
 use crate::{
     probe::Verdict,
-    tasks::text::{NoText, Task, TextModel},
+    tasks::text::{NoText, TextModel, TextTask},
 };
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
@@ -75,7 +75,7 @@ impl Model {
     }
 
     /// `None` if it takes no text.
-    pub fn task(&self) -> Option<Task> {
+    pub fn task(&self) -> Option<TextTask> {
         self.loaded.text.as_ref().ok().map(|text| text.task())
     }
 

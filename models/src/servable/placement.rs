@@ -26,8 +26,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// What the user left out fills the cores. With nothing said, one-thread workers win: at saturation, batches
-    /// side by side beat threads within a batch.
+    /// A thread count that is not set is chosen to fill the cores. If neither is set, each CPU worker gets one thread:
+    /// at saturation, running batches in parallel is faster than using several threads in one batch.
     pub(crate) fn new(pool: &PoolConfig, cores: usize) -> Self {
         let PoolConfig { num_batch_threads, intra_op_threads, .. } = *pool;
         let devices = pool.devices.clone();

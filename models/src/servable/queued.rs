@@ -6,7 +6,7 @@ use jitney_batcher::{Error, Queue, ReplyFuture, Request};
 use jitney_tensor::SignatureError;
 
 use super::{
-    call::{Answer, Call, Inputs, Servable},
+    call::{Answer, Call, CallError, Inputs, Servable},
     public_signature::PublicSignature,
     worker::Sessions,
 };
@@ -40,6 +40,10 @@ impl Servable for Queued {
             }
             Ok(reply)
         })
+    }
+
+    fn check_room(&self) -> Result<(), CallError> {
+        Ok(self.queue.check_room()?)
     }
 }
 

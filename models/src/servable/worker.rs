@@ -24,7 +24,7 @@ pub fn gpu_fault() -> Option<&'static Fault> {
     GPU_FAULT.get()
 }
 
-/// One model's sessions.
+/// One model's sessions, each in its binding.
 pub(crate) struct Sessions {
     /// On the CPU, every worker's. On a GPU, the first one's.
     pub binding: Binding,
@@ -34,7 +34,8 @@ pub(crate) struct Sessions {
     has_run: AtomicBool,
 }
 
-pub(crate) struct Worker {
+/// The batch function that one of the pool's workers calls for this model.
+pub(crate) struct WorkerFunction {
     sessions: Arc<Sessions>,
     number: usize,
     cancel: Arc<Cancel>,
@@ -72,7 +73,7 @@ impl Sessions {
     }
 }
 
-impl Worker {
+impl WorkerFunction {
     pub fn new(sessions: &Arc<Sessions>, number: usize) -> Self {
         Self { sessions: sessions.clone(), number, cancel: Arc::default() }
     }
@@ -97,7 +98,7 @@ impl Worker {
     }
 }
 
-impl BatchFunction for Worker {
+impl BatchFunction for WorkerFunction {
     fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, BoxError> {
         self.run_batch(inputs, Form::Merged, false)
     }

@@ -99,7 +99,7 @@ impl Runtime {
                 other => other.to_string(),
             })
         })?;
-        // Whatever it logs as an error also comes back as one, to the caller who can act on it.
+        // ONNX Runtime also returns every error that it logs, so its log is kept at debug level.
         let logger = Arc::new(|_: LogLevel, _: &str, _: &str, _: &str, message: &str| {
             tracing::debug!(target: "onnxruntime", "{message}");
         });
@@ -148,7 +148,7 @@ impl Library {
         self.path.with_file_name("libonnxruntime_providers_cuda.so").exists()
     }
 
-    /// What else it takes for a library in the cache to be used in place of this one.
+    /// The end of an error's advice: if `ORT_DYLIB_PATH` chose this library, it must be unset to use the cached one.
     fn unless_cached(&self) -> &'static str {
         if self.found_in == PATH_VARIABLE { ", and unset ORT_DYLIB_PATH" } else { "" }
     }

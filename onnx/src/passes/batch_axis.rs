@@ -37,7 +37,8 @@ fn free_reshapes(edited: &mut messages::Graph, original: &messages::Graph, rows:
         {
             continue;
         }
-        // -1 is whatever is left, and only one dimension may be. 0 is the input's own, without `allowzero`.
+        // In a Reshape, -1 infers a dimension and may appear only once. If it is taken, use 0, which copies the
+        // input's dimension once the `allowzero` attribute is cleared.
         dims[0] = if dims.contains(&-1) { 0 } else { -1 };
         node.attributes.clear();
         node.inputs[1] = Bytes::from([node.output(0), b"/free_batch"].concat());

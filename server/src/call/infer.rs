@@ -1,7 +1,7 @@
 //! The one request path. Counting, deadlines, the memory budget and errors happen here, for tensors and text alike.
 //!
 //! # Invariants
-//! - A request is checked against the model before it is queued, so a malformed one meets no other.
+//! - A request is checked against the model before it is queued, so a malformed one never joins a batch.
 //! - Each request is counted exactly once, also when its caller hangs up and the future is dropped.
 
 use std::time::{Duration, Instant};
@@ -53,9 +53,8 @@ impl RequestContext {
 }
 
 impl ServedModel {
-    /// Fails if the queue would refuse a request with no priority, so that an overloaded server need not decode it.
     pub fn check_room(&self) -> Result<(), Failure> {
-        self.model.queue().check_room().map_err(|error| Failure::from_batcher(error, &self.model))
+        self.model.servable().check_room().map_err(|error| self.failure(error))
     }
 
     /// Decodes a request, calls the model and encodes its answer. All three count towards the request's time.

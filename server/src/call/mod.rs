@@ -4,5 +4,5 @@ pub mod describe;
 pub mod infer;
 pub mod model_config;
 pub mod settings;
-pub mod task;
 mod tensors;
+pub mod text;

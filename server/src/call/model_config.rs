@@ -44,7 +44,7 @@ fn version_policy(app: &App, model: &Model, in_file: Option<ModelVersionPolicy>)
 
 fn dynamic_batching(model: &Model, config: &ModelConfig) -> Option<ModelDynamicBatching> {
     let declared = &model.config().declared;
-    // Triton adds it only while it completes a file's tensors.
+    // Triton adds `dynamic_batching` only when it auto-completes a `config.pbtxt` that lacks inputs or outputs.
     let is_completed = declared.inputs.is_empty() || declared.outputs.is_empty();
     let is_added = is_completed && config.max_batch_size() > 1 && model.verdict().merges();
     let mut batching = config.dynamic_batching.clone().or(is_added.then(Default::default))?;

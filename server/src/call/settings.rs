@@ -77,7 +77,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
             DEFAULT,
         ),
         ("merge_requests", Some(merges.into()), PROBE),
-        // For requests that run alone, a batch size that is written down becomes a limit.
+        // Omit the measured size if requests are not merged: copied into a config file, it would refuse larger ones.
         ("max_batch_size", settings.max_batch_size.or(merges.then_some(size)).map(count), measured),
         ("max_execution_batch_size", settings.max_execution_batch_size.map(count), DEFAULT),
         ("batch_timeout_micros", Some(timeout), DEFAULT),

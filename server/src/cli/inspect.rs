@@ -143,13 +143,13 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
             Source::Hub(_) => model.config().source.to_string(),
             Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
         };
-        // Thread counts that are written down would take the idle cores from lone callers.
+        // Thread counts in the TOML would turn off the multi-threaded session for requests that find the pool idle.
         if model.placement().for_lone_caller.is_none() {
             pools.insert(model.shared_name().into(), table(settings::of_pool(model)).into());
         }
         let mut entry: Table =
             [("path".to_owned(), path.into())].into_iter().chain(table(settings::of_queue(model))).collect();
-        // A verdict that is written down would outlive the file that it was reached on.
+        // Leave the probe's results out of the TOML, or they would still apply after the model file is replaced.
         let config = model.config();
         for (name, given) in [
             ("merge_requests", config.merge_requests),

@@ -90,7 +90,7 @@ impl CatalogObserver for Publisher {
 
     fn load_ended(&mut self, queue: &QueueConfig, result: Result<(), &LoadError>) {
         self.app.metrics.count_load(&queue.model_names[0], result.is_ok());
-        // What stops start-up is printed as the server exits.
+        // An error that stops start-up is printed as the server exits, so it is not logged here too.
         if let Err(error) = result
             && (self.has_tried_all || queue.membership != Membership::Named)
         {

@@ -136,8 +136,8 @@ impl Gate {
     }
 }
 
-/// The list is short on purpose: limits and metrics need to know the model, so they live in the one inference
-/// call. It wraps the whole router, since a layer inside it is cloned for every request.
+/// Wraps the whole router in the middleware, since a layer inside the router is cloned for every request. Limits
+/// and metrics are not middleware: they need to know the model, so they are in `ServedModel::infer`.
 pub fn with_middleware<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
     gate: Arc<Gate>,
 ) -> CatchPanic<

@@ -91,7 +91,8 @@ impl App {
     pub fn publish(&self, registry: Registry) {
         let old = self.registry.swap(Arc::new(registry));
         self.phase.send_modify(|_| {});
-        // It may hold the last reference to a pool, which no request's thread should have to stop.
+        // Wait until no request holds the old registry, so that it is dropped here. Dropping it may stop a pool,
+        // which must not happen on a request's thread.
         while Arc::strong_count(&old) > 1 {
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -6,7 +6,7 @@ use proptest::{collection, option, prelude::*, test_runner::RngSeed};
 
 use super::simulator::{Call, History, World, simulate};
 use crate::cost::CostCurve;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::policy::aging::MAX_SKIPS;
 use crate::types::{DEFAULT_LEVEL, LEAST_URGENT, PaddingPolicy, Reason, Settings};
 
@@ -55,7 +55,7 @@ prop_compose! {
         closes_at in option::weighted(0.2, millis(0..100)),
     ) -> World {
         let cost = CostCurve::new(fixed, per_row, per_row / 50.0);
-        let config = QueueConfig::new(settings, is_measured.then(|| cost.clone()));
+        let config = QueuePolicy::new(settings, is_measured.then(|| cost.clone()));
         World { queues: vec![(config, cost); QUEUES], workers, noise: 0.2, stalls: 0.0, closes_at }
     }
 }
@@ -99,7 +99,7 @@ proptest! {
 }
 
 /// Works out from the history alone when each request's caller gave up, or would have.
-fn gives_up(history: &History, config: &QueueConfig) -> Vec<Duration> {
+fn gives_up(history: &History, config: &QueuePolicy) -> Vec<Duration> {
     let after = |at: Duration, limit: Option<Duration>| limit.map_or(Duration::MAX, |limit| at + limit);
     let timeout = config.settings.request_timeout;
     let mut stalls: Vec<_> = history.requests.iter().map(|request| after(request.call.at, timeout)).collect();
@@ -118,7 +118,7 @@ fn gives_up(history: &History, config: &QueueConfig) -> Vec<Duration> {
         .collect()
 }
 
-fn rows_leave_once_and_run_only_while_wanted(history: &History, config: &QueueConfig) {
+fn rows_leave_once_and_run_only_while_wanted(history: &History, config: &QueuePolicy) {
     let (gives_up, mut left) = (gives_up(history, config), vec![Vec::new(); history.requests.len()]);
     for batch in &history.batches {
         for task in &batch.tasks {
@@ -139,7 +139,7 @@ fn rows_leave_once_and_run_only_while_wanted(history: &History, config: &QueueCo
     }
 }
 
-fn limits_hold(history: &History, QueueConfig { settings, limits, .. }: &QueueConfig) {
+fn limits_hold(history: &History, QueuePolicy { settings, limits, .. }: &QueuePolicy) {
     let may_split = settings.enable_large_batch_splitting && settings.merge_requests;
     for batch in &history.batches {
         let (run, lane) = (batch.rows + batch.padding, history.requests[batch.tasks[0].request].call.lane);
@@ -175,7 +175,7 @@ fn limits_hold(history: &History, QueueConfig { settings, limits, .. }: &QueueCo
     }
 }
 
-fn the_line_is_kept_and_nothing_starves(history: &History, config: &QueueConfig) {
+fn the_line_is_kept_and_nothing_starves(history: &History, config: &QueuePolicy) {
     let (gives_up, call) = (gives_up(history, config), |request: usize| history.requests[request].call);
     let mut is_done: Vec<_> = history.requests.iter().map(|request| request.refusal.is_some()).collect();
     // A remainder's new place is behind the calls of the same instant.
@@ -214,7 +214,7 @@ fn the_line_is_kept_and_nothing_starves(history: &History, config: &QueueConfig)
 }
 
 /// This holds only if runs take no time.
-fn nothing_leaves_late(history: &History, config: &QueueConfig, first_worker: Duration) {
+fn nothing_leaves_late(history: &History, config: &QueuePolicy, first_worker: Duration) {
     for batch in &history.batches {
         for task in &batch.tasks {
             let due =

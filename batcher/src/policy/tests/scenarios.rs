@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::simulator::{Call, World, simulate};
 use crate::cost::CostCurve;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::{DEFAULT_LEVEL, Error, PaddingPolicy, Settings};
 
 /// `L` is the batch size, `E` the execution size, `T` the timeout, `Q` the queue's length in batches, `A` the
@@ -44,7 +44,7 @@ fn world(description: &str) -> World {
         }
     }
     let cost = CostCurve::new(run_time.as_secs_f64(), 0.0, 0.0);
-    let config = QueueConfig::new(settings, is_measured.then(|| cost.clone()));
+    let config = QueuePolicy::new(settings, is_measured.then(|| cost.clone()));
     World { queues: vec![(config, cost); 2], workers, noise: 0.0, stalls: 0.0, closes_at }
 }
 
@@ -147,7 +147,7 @@ fn capacity_counts_rows() {
         ("lanes share it",           "L=2 Q=1 busy_until=9",       "a1@0 b1@0 b1@0",  "#3:full [1]@9 [1]@9"),
         ("by default",               "L=4096 split busy_until=9",  "40961@0",         "#1:too_large"),
     ]);
-    assert_eq!(QueueConfig::new(Settings::default(), None).limits.capacity, 8192);
+    assert_eq!(QueuePolicy::new(Settings::default(), None).limits.capacity, 8192);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::{
 use fastrand::Rng;
 
 use crate::cost::CostCurve;
-use crate::policy::{Entry, QueueConfig, QueueId, Scheduler};
+use crate::policy::{Entry, QueueId, QueuePolicy, Scheduler};
 use crate::types::{
     Batch, DEFAULT_LEVEL, Error, Layout, Level, Reason, Request, Task, TaskOutput, TaskSize, Tensor, Ticket,
 };
@@ -24,7 +24,7 @@ const IDLE_CORES_SPEEDUP: f64 = 1.5;
 #[derive(Debug, Clone)]
 pub struct World {
     /// What each queue is told, and what its runs really cost.
-    pub queues: Vec<(QueueConfig, CostCurve)>,
+    pub queues: Vec<(QueuePolicy, CostCurve)>,
     /// When each worker first looks for work.
     pub workers: Vec<Duration>,
     /// The mean fraction by which a run overruns its cost.
@@ -154,7 +154,7 @@ struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     fn new(world: &'a World) -> Self {
         let mut scheduler = Scheduler::new(world.workers.len());
-        let add = |(index, (config, _)): (usize, &(QueueConfig, _))| {
+        let add = |(index, (config, _)): (usize, &(QueuePolicy, _))| {
             config.settings.validate().unwrap();
             scheduler.add(config.clone(), index)
         };

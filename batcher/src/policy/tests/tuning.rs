@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::simulator::{Call, ONE_ROW, World, simulate};
 use super::workloads::{ACCELERATED, MINILM, MODELS, Model, TINY};
 use crate::cost::CostCurve;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::Settings;
 
 const WORKERS: [usize; 3] = [1, 2, 8];
@@ -85,7 +85,7 @@ fn a_measured_size_does_not_decide_what_is_too_large() {
     let settings = Settings { max_enqueued_batches: Some(4), ..Settings::default() };
     let cost = CostCurve::new(0.0, 1e-3, 0.0);
     let world = World {
-        queues: vec![(QueueConfig::new(settings, Some(cost.clone())), cost)],
+        queues: vec![(QueuePolicy::new(settings, Some(cost.clone())), cost)],
         ..TINY.world(1, Settings::default())
     };
     let is_served = |rows| simulate(&world, [Call { rows, ..ONE_ROW }]).requests[0].latency.is_some();

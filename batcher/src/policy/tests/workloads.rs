@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::simulator::{Call, History, ONE_ROW, Outcome, World, exponential, simulate_with};
 use crate::cost::CostCurve;
-use crate::policy::QueueConfig;
+use crate::policy::QueuePolicy;
 use crate::types::Settings;
 
 // Recorded on one core of an AMD EPYC.
@@ -55,7 +55,7 @@ impl Model {
     pub fn world(&self, workers: usize, settings: Settings) -> World {
         let pad_variable_length_inputs = !matches!(self.lengths, Lengths::None);
         let config =
-            QueueConfig::new(Settings { pad_variable_length_inputs, ..settings }, Some(self.curve()));
+            QueuePolicy::new(Settings { pad_variable_length_inputs, ..settings }, Some(self.curve()));
         let workers = vec![Duration::ZERO; workers];
         World { queues: vec![(config, self.curve())], workers, noise: NOISE, stalls: 0.0, closes_at: None }
     }

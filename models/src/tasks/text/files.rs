@@ -63,7 +63,7 @@ impl Files {
             match Steps::read(&source) {
                 Ok(found) if found.modules.is_null() && found.pooling.is_null() => {}
                 Ok(found) => (steps, mirror_of) = (steps.or(found), Some(name.to_owned())),
-                // A passing failure must not change the answers, as leaving out the source's prompt would.
+                // A temporary hub failure must not change the answers, and going on without the source's prompt would.
                 Err(problem) if source.may_recover() => return Err(refused(problem, "")),
                 Err(_) if has_settings => is_source_unknown = true,
                 Err(problem) => return Err(refused(problem, "; or set `--pooling` and `--max-length`")),
@@ -129,7 +129,7 @@ pub(super) fn short_name(class: &str) -> &str {
     class.rsplit('.').next().unwrap_or(class)
 }
 
-/// The files beside `model` that a change to must reload it. Without a tokenizer, there are none.
+/// The files beside `model` to watch: a change to any of them reloads it. Without a tokenizer, there are none.
 pub(crate) fn files_beside(model: &Path) -> Vec<PathBuf> {
     let companions = Companions::Disk(model.into());
     if !matches!(companions.find(TOKENIZER), Ok(Some(_))) {

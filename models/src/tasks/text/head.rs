@@ -29,14 +29,14 @@ const WIDEST_HIDDEN_STATE: usize = 8192;
 const SMALLEST_NORM: f32 = 1e-12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Task {
+pub enum TextTask {
     Embed,
     Rerank,
 }
 
 pub(super) struct Head {
     pub name: String,
-    pub task: Task,
+    pub task: TextTask,
     /// `None` if the output is used as it is.
     pub pooling: Option<Chosen<Vec<Pooling>>>,
     output: Output,
@@ -81,8 +81,8 @@ impl Head {
             None => sample.likeliest(config.pooling.is_some())?,
         };
         let name = sample.name(output).to_owned();
-        let task = if output.is_score() { Task::Rerank } else { Task::Embed };
-        if task == Task::Embed && !output.is_per_token && config.pooling.is_some() {
+        let task = if output.is_score() { TextTask::Rerank } else { TextTask::Embed };
+        if task == TextTask::Embed && !output.is_per_token && config.pooling.is_some() {
             return Err(NoText::Refused(format!(
                 "`pooling` is set, but its output `{name}` is pooled already"
             )));
@@ -188,7 +188,8 @@ impl Sample<'_> {
         let is_right_kind = match (files.trained_length(), is_per_token) {
             (Some(_), _) => !is_per_token,
             (None, true) => PER_TOKEN.contains(&name) || hidden.is_none_or(|hidden| hidden == width),
-            // Under another name it may be a classifier's scores, or BERT's `pooler_output`, which was trained for that.
+            // Only known names count. Another may be a classifier's scores, or BERT's `pooler_output`, which was
+            // trained for classifying.
             (None, false) => FINISHED.contains(&name),
         };
         is_right_kind && !scores_words && !has_other_head && !name.contains("logits")

@@ -20,7 +20,7 @@ mod tokenizer;
 pub(crate) use choice::NoText;
 pub use choice::{Chosen, ChosenBy};
 pub(crate) use files::files_beside;
-pub use head::Task;
+pub use head::TextTask;
 pub(crate) use model::Runnable;
 pub use model::TextModel;
 pub use request::TextRequest;

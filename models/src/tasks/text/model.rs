@@ -6,7 +6,7 @@ use jitney_tensor::{Signature, Tensor};
 use super::{
     choice::{Chosen, ChosenBy, NoText},
     files::{self, CHAT_TEMPLATE, Files, TOKENIZER_CONFIG},
-    head::{Head, Sample, Task},
+    head::{Head, Sample, TextTask},
     inputs::Inputs,
     prompts::Prompts,
     tokenizer::{Tokenizer, Tokens},
@@ -17,7 +17,7 @@ use crate::artifact::Companions;
 const USUAL_MAX_LENGTH: usize = 512;
 /// The same, for a mirror whose source cannot be read. Sources often cut texts far shorter than their mirrors do.
 const SHORTEST_MAX_LENGTH: usize = 64;
-/// Of the run that shows which outputs follow the length.
+/// The number of tokens in the trial run that shows which outputs have a vector for each token.
 const SAMPLE_LENGTH: usize = 5;
 
 pub struct TextModel {
@@ -27,7 +27,7 @@ pub struct TextModel {
     pub(super) prompts: Prompts,
     pub(super) pools_the_prompt: bool,
     pub(super) normalises: bool,
-    /// Of a vector, unless its request says otherwise.
+    /// The number of values in an embedding, unless the request gives its own `dimensions`.
     pub(super) dimensions: usize,
     pub(super) token_ids: Option<bool>,
     /// The most tokens that run.
@@ -38,7 +38,7 @@ pub struct TextModel {
     mirror_of: Option<String>,
 }
 
-/// A model as far as its text needs it.
+/// What loading a text model needs from the model: its signature, whether it is on a GPU, and a way to run it.
 pub(crate) struct Runnable<'a> {
     pub signature: &'a Signature,
     pub is_on_gpu: bool,
@@ -69,7 +69,7 @@ impl TextModel {
             &outputs.map_err(|error| NoText::Refused(format!("it fails on token ids alone ({error})")))?;
         let (specs, vocabulary_size) = (&model.signature.outputs, tokenizer.vocabulary_size as usize);
         let head = Head::choose(&Sample { specs, outputs, length, vocabulary_size, files: &files }, config)?;
-        if head.task == Task::Rerank {
+        if head.task == TextTask::Rerank {
             check_cross_encoder(&files, companions)?;
         }
 
@@ -82,7 +82,7 @@ impl TextModel {
         let text = Self {
             prompts: Prompts::new(&files.steps)?,
             pools_the_prompt: files.steps.pooling["include_prompt"] != false,
-            normalises: head.task == Task::Embed && files.steps.normalises(),
+            normalises: head.task == TextTask::Embed && files.steps.normalises(),
             dimensions: head.width().min(shortened.map_or(usize::MAX, |dimensions| dimensions as usize)),
             token_ids: config.token_ids,
             longest: max_length.map_or(unstated, |it| it.value),
@@ -98,7 +98,7 @@ impl TextModel {
 
     fn check_longest(&self, files: &Files, model: &Runnable<'_>) -> Result<(), NoText> {
         let length = self.longest;
-        let least = self.tokenizer.special_tokens(if self.task() == Task::Rerank { 2 } else { 1 }) + 2;
+        let least = self.tokenizer.special_tokens(if self.task() == TextTask::Rerank { 2 } else { 1 }) + 2;
         // A lookup that is out of range need not fail on a GPU, so a run shows nothing there.
         let most = self.inputs.padded_length.or(files.positions().filter(|_| model.is_on_gpu));
         let problem = match most {
@@ -114,7 +114,7 @@ impl TextModel {
         Err(if is_set { NoText::Broken(problem) } else { NoText::Refused(problem) })
     }
 
-    pub fn task(&self) -> Task {
+    pub fn task(&self) -> TextTask {
         self.head.task
     }
 
@@ -128,11 +128,11 @@ impl TextModel {
     pub fn summary(&self) -> String {
         let Self { head, dimensions, longest, .. } = self;
         let mut sentence = match (head.task, &head.pooling) {
-            (Task::Rerank, _) => format!("reranks texts by its output `{}`", head.name),
-            (Task::Embed, None) => {
+            (TextTask::Rerank, _) => format!("reranks texts by its output `{}`", head.name),
+            (TextTask::Embed, None) => {
                 format!("embeds text in {dimensions} dimensions with its output `{}`", head.name)
             }
-            (Task::Embed, Some(Chosen { value, by })) => {
+            (TextTask::Embed, Some(Chosen { value, by })) => {
                 let modes = Vec::from_iter(value.iter().map(|mode| mode.name())).join(" and ");
                 format!("embeds text in {dimensions} dimensions by {modes} pooling (from {by})")
             }
@@ -161,7 +161,8 @@ impl Runnable<'_> {
     }
 }
 
-/// A graph that was exported shorter than its files say would cut texts early, so that needs the setting.
+/// Ignores the files' maximum length if the graph's fixed length is shorter. Truncating there would drop tokens that
+/// the model's own library keeps, so the user must ask for it with `max_length`.
 fn choose_max_length(config: &TextConfig, files: &Files, inputs: &Inputs) -> Option<Chosen<usize>> {
     let own = match (files.trained_length(), files.max_length()) {
         (Some(trained), own) if own.is_none_or(|own| own.value > trained) => {

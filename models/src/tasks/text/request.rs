@@ -7,7 +7,8 @@ use jitney_protocol::text::{Input, Options};
 use super::{head::Finish, model::TextModel, tokenizer::Limit};
 use crate::tasks::part::Part;
 
-/// Making one and preparing its texts both tokenise, so neither belongs on an async thread.
+/// One request's options and query. `prepare` tokenises, and so does `new` if it is given a query, so those calls
+/// must not be made on an async thread.
 pub struct TextRequest {
     model: Arc<TextModel>,
     limit: Limit,
@@ -58,7 +59,7 @@ impl TextRequest {
         self.finish.dimensions
     }
 
-    /// Gives the text's count of tokens too. An error follows the text's place in the request.
+    /// Returns the text's part and its number of tokens. The caller prefixes an error with a place such as `input[3]`.
     pub fn prepare(&self, input: &Input) -> Result<(Part, usize), String> {
         let (model, limit) = (self.model.clone(), self.limit);
         let tokens = match (input, &self.query) {

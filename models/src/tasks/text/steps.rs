@@ -62,7 +62,8 @@ impl Steps {
         }
     }
 
-    /// OpenAI's API gives unit vectors. That would change the ranking only for a model that compares by length too.
+    /// Whether vectors are normalised by default. They are, as in OpenAI's API, unless the model has no `Normalize`
+    /// step and its similarity is not cosine, since normalising would then change the ranking.
     pub fn normalises(&self) -> bool {
         let similarity = self.sentence["similarity_fn_name"].as_str();
         self.has("Normalize") || similarity.is_none_or(|name| name == "cosine")

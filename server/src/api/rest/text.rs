@@ -7,7 +7,7 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
-use jitney_models::{Inputs, Model, Task};
+use jitney_models::{Inputs, Model, TextTask};
 use jitney_protocol::{
     Error,
     text::{Input, embeddings, rerank},
@@ -24,7 +24,7 @@ use crate::{
     base::{failure::Failure, outcome::Protocol},
     call::{
         infer::{Decoded, RequestContext},
-        task::{Texts, find_model, route_of},
+        text::{Texts, find_model, route_of},
     },
     state::app::App,
 };
@@ -33,14 +33,14 @@ pub fn routes() -> Vec<Route> {
     let embedding = Operation::post("Embed texts, as in OpenAI's API", "EmbeddingsRequest", "Embeddings");
     let ranking = Operation::post("Rank texts against a query", "RerankRequest", "Ranks");
     vec![
-        Route::new(route_of(Task::Embed), post(embed), embedding),
+        Route::new(route_of(TextTask::Embed), post(embed), embedding),
         Route::hidden("/embeddings", post(embed)),
         Route::new(
             "/v1/models",
             get(models),
             Operation::get("List the models, as in OpenAI's API", "Models"),
         ),
-        Route::new(route_of(Task::Rerank), post(rank), ranking),
+        Route::new(route_of(TextTask::Rerank), post(rank), ranking),
     ]
 }
 
@@ -48,8 +48,8 @@ pub fn routes() -> Vec<Route> {
 pub fn text_example(model: &Model) -> Option<(&'static str, String)> {
     let (task, model) = (model.task()?, model.name());
     let body = match task {
-        Task::Embed => json!({ "model": model, "input": "A jitney is a shared taxi." }),
-        Task::Rerank => {
+        TextTask::Embed => json!({ "model": model, "input": "A jitney is a shared taxi." }),
+        TextTask::Rerank => {
             json!({ "model": model, "query": "What is a jitney?", "texts": ["A red fruit.", "A shared taxi."] })
         }
     };
@@ -63,7 +63,7 @@ async fn embed(State(app): State<Arc<App>>, request: Request) -> Response {
         let encode = move |model: &str, vectors: &Tensor, tokens| {
             embeddings::encode_response(model, vectors, tokens, format)
         };
-        Ok((model, Texts { task: Task::Embed, query: None, inputs: input, options }, encode))
+        Ok((model, Texts { task: TextTask::Embed, query: None, inputs: input, options }, encode))
     })
     .await
     .unwrap_or_else(|failure| Dialect::OpenAi.reply(failure))
@@ -77,13 +77,14 @@ async fn rank(State(app): State<Arc<App>>, request: Request) -> Response {
         let encode =
             move |_: &str, logits: &Tensor, _| rerank::encode_response(logits, raw_scores, top_n, &returned);
         let inputs = texts.into_iter().map(Input::Text).collect();
-        Ok((model, Texts { task: Task::Rerank, query: Some(query), inputs, options }, encode))
+        Ok((model, Texts { task: TextTask::Rerank, query: Some(query), inputs, options }, encode))
     })
     .await
     .unwrap_or_else(|failure| Dialect::Rerank.reply(failure))
 }
 
-/// `decode` gives the model's name, the texts, and what makes the reply from that name, their rows and their tokens.
+/// Handles an embeddings or rerank request. `decode` returns the model's name, the texts and an encoder. The encoder
+/// makes the reply from the model's name, a tensor with a row for each text, and the total number of tokens.
 async fn answer<Encode: FnOnce(&str, &Tensor, usize) -> Result<Vec<u8>, Error>>(
     app: &App,
     request: Request,
@@ -95,7 +96,7 @@ async fn answer<Encode: FnOnce(&str, &Tensor, usize) -> Result<Vec<u8>, Error>>(
         let mut lease = app.common_account.lease();
         let body = upload.read(app, &mut lease).await?;
         let (name, texts, encode) = decode_json(app, body.len(), &mut lease, |_| decode(&body))?;
-        // The body goes. Its token ids may take twice its size, and so may texts that are to be returned.
+        // The body is freed here. Count twice its size for what was decoded: token ids, or texts copied for the reply.
         lease.set(2 * body.len());
         let served = find_model(&app.registry(), texts.task, name.as_deref())?;
         Ok((served, texts, encode, lease))

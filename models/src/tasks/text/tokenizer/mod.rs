@@ -80,7 +80,8 @@ impl Tokenizer {
         self.frame(&self.reader.read(text, limit.max_length, limit.side)?, limit)
     }
 
-    /// Cuts the longer of the two first. `query` is whole, since the longer one also keeps an odd token.
+    /// Joins a query and a text within the limit, truncating the longer one first. Pass `query` untruncated: if the
+    /// room is an odd number of tokens, the spare token goes to whichever was longer.
     pub fn pair(&self, query: &[u32], text: &str, limit: Limit) -> Result<Tokens, String> {
         let text = self.reader.read(text, limit.max_length.max(query.len()), limit.side)?;
         let room = limit.max_length - self.special_tokens(2);

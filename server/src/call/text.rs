@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jitney_config::Source;
-use jitney_models::{Part, Task, TextRequest};
+use jitney_models::{Part, TextRequest, TextTask};
 use jitney_protocol::text::{Input, Options};
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -32,7 +32,7 @@ const TEXTS_PER_CHUNK: usize = 32;
 const REPLY_BYTES_PER_VALUE: usize = 20;
 
 pub struct Texts {
-    pub task: Task,
+    pub task: TextTask,
     /// What each input is ranked against.
     pub query: Option<String>,
     pub inputs: Vec<Input>,
@@ -71,7 +71,7 @@ impl Texts {
         });
         lease.grow(inputs.len() * request.width() * REPLY_BYTES_PER_VALUE)?;
 
-        let field = if task == Task::Rerank { "texts" } else { "input" };
+        let field = if task == TextTask::Rerank { "texts" } else { "input" };
         let (mut parts, mut all_tokens) = (Vec::with_capacity(inputs.len()), 0);
         let chunks = stream::iter(into_chunks(inputs)).map(|chunk| {
             let request = request.clone();
@@ -129,15 +129,19 @@ fn into_chunks(inputs: Vec<Input>) -> Vec<Vec<(usize, Input)>> {
     chunks
 }
 
-pub fn route_of(task: Task) -> &'static str {
+pub fn route_of(task: TextTask) -> &'static str {
     match task {
-        Task::Embed => "/v1/embeddings",
-        Task::Rerank => "/rerank",
+        TextTask::Embed => "/v1/embeddings",
+        TextTask::Rerank => "/rerank",
     }
 }
 
 /// The model of this name or hub repository, or with no name, the only one that does the `task`.
-pub fn find_model(registry: &Registry, task: Task, name: Option<&str>) -> Result<Arc<ServedModel>, Failure> {
+pub fn find_model(
+    registry: &Registry,
+    task: TextTask,
+    name: Option<&str>,
+) -> Result<Arc<ServedModel>, Failure> {
     let Some(name) = name.filter(|name| !name.is_empty()) else { return only_model(registry, task) };
     let has_repository = |served: &&Arc<ServedModel>| match &served.model.config().source {
         Source::Hub(hub) => name.split_once('/') == Some((&hub.owner, &hub.repo)),
@@ -147,12 +151,12 @@ pub fn find_model(registry: &Registry, task: Task, name: Option<&str>) -> Result
         .or_else(|failure| registry.latest().find(has_repository).cloned().ok_or(failure))
 }
 
-fn only_model(registry: &Registry, task: Task) -> Result<Arc<ServedModel>, Failure> {
+fn only_model(registry: &Registry, task: TextTask) -> Result<Arc<ServedModel>, Failure> {
     let suited: Vec<_> = registry.latest().filter(|served| served.model.task() == Some(task)).collect();
     match suited[..] {
         _ if !registry.has_tried_all => Err(Failure::loading()),
         [only] => Ok(only.clone()),
-        // The model that comes closest will say why it does not suit.
+        // No model does this task. Return the likeliest one, so that `prepare` fails with that model's reason.
         [] => (registry
             .latest()
             .max_by_key(|it| (it.model.text_summary().is_some(), it.model.task().is_none())))
