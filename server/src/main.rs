@@ -60,12 +60,10 @@ enum RuntimeAction {
 }
 
 fn main() -> ExitCode {
-    for variable in runtime::TELEMETRY_OPT_OUTS {
-        #[allow(unsafe_code)]
-        // SAFETY: this is the first thing that the process does, so no other thread reads the environment.
-        unsafe {
-            std::env::set_var(variable, "1");
-        }
+    #[allow(unsafe_code)]
+    // SAFETY: this is the first thing that the process does, so no other thread reads the environment.
+    unsafe {
+        std::env::set_var(runtime::TELEMETRY_OPT_OUT, "1");
     }
     run(Command::parse()).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "error: {error}");

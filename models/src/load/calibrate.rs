@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use jitney_batcher::{Observer, Queue, QueueBuilder, Settings};
 use jitney_tensor::Tensor;
 
-use super::{LoadError, Loader};
+use super::{error::LoadError, loader::Loader};
 use crate::{
     binding::{Binding, layout::Layout},
     probe::Probed,

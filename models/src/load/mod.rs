@@ -2,37 +2,29 @@
 
 mod calibrate;
 mod error;
+mod loader;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use calibrate::Calibrated;
 pub use error::LoadError;
-use jitney_batcher::{CostCurve, Observer, Pool};
-use jitney_config::{QueueConfig, Source};
+use jitney_batcher::{CostCurve, Observer};
+use jitney_config::Source;
 use jitney_engine::Program;
-use jitney_onnx::{OnnxProgram, library::Runtime, passes};
+use jitney_onnx::{OnnxProgram, passes};
 use jitney_protocol::json::decode_tensor;
 use jitney_tensor::{DataType, Signature};
+pub(crate) use loader::Loader;
 
 use crate::{
     artifact::ModelFile,
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
-    servable::{Loaded, Placement, PublicSignature, Queued},
+    servable::{Loaded, PublicSignature, Queued},
     tasks::text::{NoText, Runnable, TextModel},
 };
 
 const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
-
-pub(crate) struct Loader<'a> {
-    pub config: &'a QueueConfig,
-    pub runtime: &'a Runtime,
-    pub pool: &'a Pool,
-    pub placement: &'a Placement,
-    pub offline: bool,
-    /// Tells its queue from the one that it replaces, which is open until it has drained.
-    pub serial: usize,
-}
 
 impl Loader<'_> {
     pub fn load(&self, observer: impl Observer) -> Result<Loaded, LoadError> {
@@ -135,9 +127,5 @@ impl Loader<'_> {
         let labelled = self.config.declared.outputs.iter().filter(|output| !output.labels.is_empty());
         classes.extend(labelled.map(|output| (output.name.clone(), output.labels.clone())));
         classes
-    }
-
-    fn failed(&self, problem: impl ToString) -> LoadError {
-        LoadError::model(self.config, problem.to_string())
     }
 }

@@ -7,9 +7,15 @@ use std::{
 
 use jitney_engine::Device;
 use libloading::Library;
-use ort::ep::{self, ExecutionProvider};
+use ort::{
+    environment::Environment,
+    ep::{self, ExecutionProvider},
+};
 
-use super::{Runtime, loader_message};
+use super::{
+    location::{self, loader_message},
+    options::session_builder,
+};
 use crate::fault::without_source_paths;
 
 const DRIVER: &str = "libcuda.so.1";
@@ -42,20 +48,24 @@ pub(super) fn devices(wanted: &[Device]) -> Piece {
     }
 }
 
-pub(super) fn pieces(runtime: &Runtime, wanted: &[Device]) -> [Piece; 3] {
+pub(super) fn pieces(
+    runtime: &location::Library,
+    environment: &Environment,
+    wanted: &[Device],
+) -> [Piece; 3] {
     let devices = devices(wanted);
     let cudnn = open(CUDNN).map_err(|problem| format!("cuDNN 9 does not load ({problem}); {LIBRARY_PATH}"));
-    [devices, provider(runtime), cudnn.map(|_| "cuDNN 9 loads".into())]
+    [devices, provider(runtime, environment), cudnn.map(|_| "cuDNN 9 loads".into())]
 }
 
-fn provider(runtime: &Runtime) -> Piece {
+fn provider(runtime: &location::Library, environment: &Environment) -> Piece {
     if !ep::CUDA::is_available().unwrap_or(false) {
         return Err(format!(
             "this ONNX Runtime is a CPU-only build; run `jitney runtime install --gpu`{}",
-            runtime.library.unless_cached()
+            runtime.unless_cached()
         ));
     }
-    match runtime.session_builder(Device::Cuda(0), 1) {
+    match session_builder(environment, Device::Cuda(0), 1) {
         Ok(_) => Ok("ONNX Runtime's CUDA provider loads".into()),
         Err(error) => {
             let message = without_source_paths(error.message());

@@ -14,7 +14,7 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::{Library, RuntimeError, library_in};
+use super::location::{Library, library_in};
 
 pub const PINNED_VERSION: &str = "1.31.1";
 /// The libraries do not depend on Python. Asking for one version's wheel leaves one digest per platform.
@@ -74,14 +74,7 @@ pub(super) fn installed(build: Build) -> Option<Library> {
     Some(Library { path: library_in(&cache()?.join(folder_name(build)))?, found_in: "Jitney's cache" })
 }
 
-/// Does nothing if the pinned version is already in the cache.
-pub fn install(build: Build) -> Result<Library, RuntimeError> {
-    installed(build)
-        .map_or_else(|| install_once(build), Ok)
-        .map_err(|error| RuntimeError::Install(error.to_string()))
-}
-
-fn install_once(build: Build) -> Result<Library, Box<dyn Error>> {
+pub(super) fn install_once(build: Build) -> Result<Library, Box<dyn Error>> {
     let wheel = wheel(build).ok_or_else(|| {
         format!("Jitney knows no {} wheel for {} on {}", build.package(), consts::OS, consts::ARCH)
     })?;

@@ -2,26 +2,20 @@
 
 mod cuda;
 mod install;
+mod location;
 mod options;
 
-use std::{
-    env,
-    ffi::CStr,
-    fmt, fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{ffi::CStr, fmt, path::Path, sync::Arc};
 
 pub use cuda::count_gpus;
-pub use install::{Build, PINNED_VERSION, install};
+pub use install::{Build, PINNED_VERSION};
 use jitney_engine::Device;
+pub use location::Library;
+use location::{in_python_environment, loader_message, named_by_variable};
 use ort::{LoadDynamicError, environment::Environment, logging::LogLevel, session::builder::SessionBuilder};
 
-const PATH_VARIABLE: &str = "ORT_DYLIB_PATH";
-
-/// Variables that must be `1` before any thread starts. ONNX Runtime's official builds and the hub's transfer
-/// library both send telemetry otherwise, and the first reads its variable as it loads.
-pub const TELEMETRY_OPT_OUTS: [&str; 2] = ["ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"];
+/// This must be `1` before any thread starts, or ONNX Runtime's official builds send telemetry.
+pub const TELEMETRY_OPT_OUT: &str = "ORT_DISABLE_TELEMETRY";
 
 /// The loaded library. A process can load one, once.
 #[derive(Clone)]
@@ -29,12 +23,6 @@ pub struct Runtime {
     environment: Environment,
     library: Library,
     version: String,
-}
-
-#[derive(Debug, Clone)]
-pub struct Library {
-    path: PathBuf,
-    found_in: &'static str,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +62,7 @@ impl Runtime {
         let runtime = Self::load(
             find(Build::Cuda).or(find(Build::Cpu)).ok_or(RuntimeError::NotInstalled(Build::Cpu))?,
         )?;
-        let pieces = cuda::pieces(&runtime, &[]).into_iter();
+        let pieces = cuda::pieces(&runtime.library, &runtime.environment, &[]).into_iter();
         let lines = pieces
             .map(|it| it.map_or_else(|it| format!("  missing: {it}\n"), |it| format!("  found:   {it}\n")));
         Ok(format!("{runtime}\n\nTo run on a GPU:\n{}", lines.collect::<String>()))
@@ -84,7 +72,7 @@ impl Runtime {
         if devices.iter().all(|&device| device == Device::Cpu) {
             return Ok(());
         }
-        let mut pieces = cuda::pieces(self, devices).into_iter();
+        let mut pieces = cuda::pieces(&self.library, &self.environment, devices).into_iter();
         pieces.try_for_each(|piece| piece.map(drop)).map_err(RuntimeError::Gpu)
     }
 
@@ -138,63 +126,17 @@ fn version_of(path: &Path) -> Result<String, String> {
     }
 }
 
-/// The system's own words, which name the file at fault.
-fn loader_message(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+/// Does nothing if the pinned version is already in the cache.
+pub fn install(build: Build) -> Result<Library, RuntimeError> {
+    install::installed(build)
+        .map_or_else(|| install::install_once(build), Ok)
+        .map_err(|error| RuntimeError::Install(error.to_string()))
 }
-
-impl Library {
-    fn has_cuda(&self) -> bool {
-        self.path.with_file_name("libonnxruntime_providers_cuda.so").exists()
-    }
-
-    /// The end of an error's advice: if `ORT_DYLIB_PATH` chose this library, it must be unset to use the cached one.
-    fn unless_cached(&self) -> &'static str {
-        if self.found_in == PATH_VARIABLE { ", and unset ORT_DYLIB_PATH" } else { "" }
-    }
-
-    fn remedy(&self) -> &'static str {
-        match self.found_in {
-            PATH_VARIABLE => "unset it to let Jitney install one",
-            PYTHON => "run `pip install --upgrade onnxruntime`",
-            _ => "delete that folder to let Jitney install it again",
-        }
-    }
-}
-
-impl fmt::Display for Library {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.path.display(), self.found_in)
-    }
-}
-
-const PYTHON: &str = "the Python environment";
 
 /// Looks in `ORT_DYLIB_PATH`, then the Python environment that holds this program, then the user's cache.
 /// The CUDA build also runs on the CPU.
 fn find(build: Build) -> Option<Library> {
-    let named = env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()).map(|path| {
-        // `ort` would look for a relative path beside the program. A bare name is left to the system's loader.
-        let path = fs::canonicalize(&path).unwrap_or_else(|_| path.into());
-        Library { path: library_in(&path).unwrap_or(path), found_in: PATH_VARIABLE }
-    });
     let others = [in_python_environment(), install::installed(Build::Cuda), install::installed(Build::Cpu)];
-    named.or(others.into_iter().flatten().find(|library| build == Build::Cpu || library.has_cuda()))
-}
-
-fn in_python_environment() -> Option<Library> {
-    let program = env::current_exe().ok()?;
-    let pythons = fs::read_dir(program.parent()?.parent()?.join("lib")).ok()?;
-    let path = pythons
-        .flatten()
-        .find_map(|python| library_in(&python.path().join("site-packages/onnxruntime/capi")))?;
-    Some(Library { path, found_in: PYTHON })
-}
-
-/// The `libonnxruntime.so.X` or `libonnxruntime.X.dylib` in a folder.
-fn library_in(folder: &Path) -> Option<PathBuf> {
-    let mut files = fs::read_dir(folder).ok()?.flatten();
-    files
-        .find(|file| file.file_name().to_string_lossy().starts_with("libonnxruntime."))
-        .map(|file| file.path())
+    named_by_variable()
+        .or(others.into_iter().flatten().find(|library| build == Build::Cpu || library.has_cuda()))
 }

@@ -1,0 +1,24 @@
+//! What every step of a load knows.
+
+use jitney_batcher::Pool;
+use jitney_config::QueueConfig;
+use jitney_onnx::library::Runtime;
+
+use super::error::LoadError;
+use crate::servable::Placement;
+
+pub(crate) struct Loader<'a> {
+    pub config: &'a QueueConfig,
+    pub runtime: &'a Runtime,
+    pub pool: &'a Pool,
+    pub placement: &'a Placement,
+    pub offline: bool,
+    /// Tells its queue from the one that it replaces, which is open until it has drained.
+    pub serial: usize,
+}
+
+impl Loader<'_> {
+    pub(super) fn failed(&self, problem: impl ToString) -> LoadError {
+        LoadError::model(self.config, problem.to_string())
+    }
+}
