@@ -86,6 +86,8 @@ def lint(_arguments: list[str]) -> int:
     sources = [it for it in files if not it.name.startswith("test_") and it.name != "conftest.py"]
     # The result must not depend on which groups of packages happen to be installed.
     strict = ["--strict", "--no-site-packages", "--ignore-missing-imports"]
+    # Otherwise mypy takes the crate's folder onnx/ for the Python package.
+    strict.append("--no-namespace-packages")
     codes = [
         call(BIN / "ruff", "check"),
         call(BIN / "ruff", "format", "--check"),
