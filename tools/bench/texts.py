@@ -18,7 +18,7 @@ from tools.harness.measuring import CORES
 MODEL = "all-MiniLM-L6-v2"
 REPOSITORY = f"Xenova/{MODEL}"
 # What the model's files give, and so what Jitney and Infinity choose.
-MAX_LENGTH = 256
+MAX_LENGTH = 512
 SENTENCES = 1024
 CHECKED_TEXTS = 128
 

@@ -19,7 +19,8 @@ NO_SETTINGS = Settings(0, 0, 0, 0)
 
 
 def jitney(_workload: Workload, _settings: Settings, _place: Place) -> Launch:
-    return Launch([f"hf:{REPOSITORY}"], ROUTE, Format.EMBEDDINGS, is_jitney=True)
+    # The peers read this mirror's 512 tokens, and not its source's 256.
+    return Launch([f"hf:{REPOSITORY}", "--max-length", "512"], ROUTE, Format.EMBEDDINGS, is_jitney=True)
 
 
 def infinity(workload: Workload, settings: Settings, place: Place) -> Launch:

@@ -110,8 +110,8 @@ async fn what_stops_start_up_comes_with_a_remedy() {
     folder
         .write("bare.onnx", onnx::compile(&DOUBLE.replace("const two FP32 2", "external two 1 weights.bin")));
     let mut future = onnx::compile(DOUBLE);
-    let opset = future.windows(4).rposition(|bytes| bytes == [0x42, 2, 0x10, 17]).unwrap();
-    future[opset + 3] = 99;
+    let opset = future.windows(6).rposition(|bytes| bytes == [0x42, 4, 0x0a, 0, 0x10, 17]).unwrap();
+    future[opset + 5] = 99;
     folder.write("future.onnx", future);
     folder.write("samples.jsonl", "{\"instances\": [[1]]}\n\n{\"instances\": [[\"a\"]]}");
     folder.write("bad.toml", "[batching.default]\nmax_batch = 8");
