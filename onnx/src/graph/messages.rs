@@ -7,6 +7,8 @@ include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 /// The numbers that ONNX gives to element types.
 pub mod element {
     pub const FLOAT: i32 = 1;
+    pub const UINT8: i32 = 2;
+    pub const INT16: i32 = 5;
     pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
     pub const BOOL: i32 = 9;
@@ -16,7 +18,7 @@ pub mod element {
 
     /// Booleans count as integers.
     pub fn is_integer(element: i32) -> bool {
-        matches!(element, 2..=INT64 | BOOL | 12 | 13)
+        matches!(element, UINT8..=INT64 | BOOL | 12 | 13)
     }
 }
 

@@ -1,6 +1,7 @@
 //! An ONNX file as typed messages, for what ONNX Runtime does not tell: its operators and its other files.
 
 pub(crate) mod messages;
+mod order;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +28,8 @@ impl Graph {
     /// left to judge it.
     pub fn new(file: Bytes) -> Self {
         let mut model = Model::decode(file.clone()).unwrap_or_default();
-        model.graph.get_or_insert_default();
+        order::sort(&mut model.graph.get_or_insert_default().nodes);
+        model.functions.iter_mut().for_each(|function| order::sort(&mut function.nodes));
         Self { file, model: Arc::new(model) }
     }
 

@@ -1,4 +1,4 @@
-//! What each heuristic earns. `docs/scheduling.md` has the table, and the command that prints it.
+//! What each heuristic earns. `docs/performance.md` has the table, and the command that prints it.
 
 use std::time::Duration;
 

@@ -93,6 +93,8 @@ impl Step<'_> {
                 element::BOOL => unary(|a| f64::from(a != 0.0), a),
                 // These round a large size to another, so a threshold would not be where it seems.
                 element::FLOAT16 | element::BFLOAT16 if a.varies() => Size::unknown_from([a]),
+                // These wrap a large size around.
+                element::UINT8..=element::INT16 if a.varies() => Size::unknown_from([a]),
                 _ => unary(|a| a, a),
             },
             ("Clip", &[a, ..]) => {
@@ -118,8 +120,11 @@ fn unary_rule(operator: &str) -> Option<fn(f64) -> f64> {
         "Abs" => f64::abs,
         "CastLike" => |a| a,
         "Ceil" => f64::ceil,
+        "Cos" => f64::cos,
         "Exp" => f64::exp,
         "Floor" => f64::floor,
+        "IsInf" => |a| f64::from(a.is_infinite()),
+        "IsNaN" => |a| f64::from(a.is_nan()),
         "Log" => f64::ln,
         "Neg" => |a| -a,
         "Not" => |a| f64::from(a == 0.0),
@@ -127,6 +132,7 @@ fn unary_rule(operator: &str) -> Option<fn(f64) -> f64> {
         "Relu" => |a| a.max(0.0),
         "Round" => f64::round_ties_even,
         "Sign" => |a| f64::from(a > 0.0) - f64::from(a < 0.0),
+        "Sin" => f64::sin,
         "Sqrt" => f64::sqrt,
         _ => return None,
     })

@@ -27,6 +27,10 @@ impl Step<'_> {
         let axis = position(self.integer(axis_attribute, 0), dims.len())?;
         let mut output = Fact::with_dims([&dims[..axis], indices.dims()?, &dims[axis + 1..]].concat());
         output.is_integer = data.is_integer;
+        if !data.has_rows {
+            // A table that is read by position gives another last value at each length.
+            output.padding = Size::unknown_from([&indices.padding]);
+        }
 
         let picked = |index: &Size| match (data.list(), index.fixed()? as i64) {
             (Some(list), index) => Some(list[position(index, list.len())?].clone()),
@@ -91,10 +95,13 @@ impl Step<'_> {
             *dim = count;
         }
         let values = values.filter(|_| dims.len() == 1);
-        let padding = if dims.iter().zip(data.dims()?).all(|(new, old)| new.equals(old)) {
-            data.padding.clone()
-        } else {
-            UNKNOWN
+        let is_whole = dims.iter().zip(data.dims()?).all(|(new, old)| new.equals(old));
+        let padding = match (dims.iter().any(Size::is_curve), data.shape_varies()) {
+            _ if is_whole => data.padding.clone(),
+            (true, true) => data.padding.clone(),
+            // A table that is cut to the length ends with another value at each length.
+            (true, false) => Size::Unknown { varies: self.axis == Axis::Length },
+            (false, _) => UNKNOWN,
         };
         Some(Fact {
             values,
@@ -111,7 +118,9 @@ impl Step<'_> {
         let mut dims = parts.iter().fold(Vec::new(), |dims, part| broadcast(&dims, part));
         dims[axis] = parts.iter().try_fold(Size::Fixed(0.0), |sum, part| Some(sum.plus(part.get(axis)?)))?;
 
-        let output = Fact { is_integer: self.inputs[0].is_integer, ..Fact::with_dims(dims) };
+        let mut paddings = self.inputs.iter().filter(|part| part.shape_varies()).map(|part| &part.padding);
+        let padding = paddings.find(|padding| padding.counts()).cloned().unwrap_or(UNKNOWN);
+        let output = Fact { is_integer: self.inputs[0].is_integer, padding, ..Fact::with_dims(dims) };
         let lists: Option<Vec<_>> = self.inputs.iter().map(|part| part.list()).collect();
         let values = lists.filter(|_| axis == 0 && output.count().is_some()).map(|lists| lists.concat());
         Some(output.holding(values))

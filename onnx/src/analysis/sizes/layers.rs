@@ -35,6 +35,14 @@ impl Step<'_> {
             "Einsum" => self.einsum(),
             "AveragePool" | "Conv" | "ConvInteger" | "MaxPool" => self.convolution(),
             "Resize" | "Upsample" => self.resize(),
+            "Trilu" => {
+                // On a matrix of rows, what a row keeps follows its place in the batch.
+                let (data, dims) = (self.input(0)?, self.dims(0)?);
+                let crosses_rows = self.axis == Axis::Batch
+                    && data.has_rows
+                    && dims.iter().rev().take(2).any(Size::is_curve);
+                Some(Fact::shaped(data.shape.clone()).leaking(Leak::when(crosses_rows, self.node)))
+            }
             _ if self.node.is_one_of(SAME_SHAPE) => Some(Fact::shaped(self.input(0)?.shape.clone())),
             _ if self.node.is_one_of(NEW_WIDTH) => {
                 Some(Fact::with_dims([self.dims(0)?.split_last()?.1, &[UNKNOWN]].concat()))
@@ -74,7 +82,10 @@ impl Step<'_> {
                     && match operator {
                         "GlobalAveragePool" | "ReduceMean" => true,
                         "Hardmax" | "LogSoftmax" | "Softmax" | "ReduceLogSumExp" | "ReduceProd" => false,
-                        _ => padding.varies() || (!picks_one && padding.fixed().is_some_and(|it| it != 0.0)),
+                        // The last of equal values may be in the padding.
+                        "ArgMax" | "ArgMin" if self.integer("select_last_index", 0) == 1 => true,
+                        _ if picks_one => padding.varies(),
+                        _ => padding.counts(),
                     }
             }
         };
@@ -123,8 +134,7 @@ impl Step<'_> {
         let mut output = Fact::shaped(data.shape.clone());
         if is_running_sum && self.axis == Axis::Length && self.integer("reverse", 0) == 0 {
             // The padding comes after every real position, though its own sums may count it.
-            let counts_padding = data.padding.varies() || data.padding.fixed().is_some_and(|it| it != 0.0);
-            output.padding = Size::Unknown { varies: counts_padding && dims[axis].varies() };
+            output.padding = Size::Unknown { varies: data.padding.counts() && dims[axis].varies() };
             return Some(output);
         }
         Some(output.leaking(self.combine(&dims[axis], &data.padding)))
@@ -185,8 +195,14 @@ impl Step<'_> {
                 false => round((dim + pads - dilation * (kernel - 1.0) - 1.0) / stride) + 1.0,
             })
         };
+        // A dilated kernel can reach further into the padding than the probe's rows are long.
+        let is_dilated = self.node.integers("dilations").iter().any(|&dilation| dilation > 1);
+        let leak = Leak::when(
+            is_dilated && self.axis == Axis::Length && spatial.iter().any(Size::varies),
+            self.node,
+        );
         let spatial = spatial.iter().zip(&kernel).enumerate().map(size);
-        Some(Fact::with_dims([leading[0].clone(), channels.clone()].into_iter().chain(spatial)))
+        Some(Fact::with_dims([leading[0].clone(), channels.clone()].into_iter().chain(spatial)).leaking(leak))
     }
 
     /// Every step's output, and then the last states.

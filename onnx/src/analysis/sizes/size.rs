@@ -103,6 +103,11 @@ impl Size {
         matches!(self, Self::Curve(_))
     }
 
+    /// Whether padding that holds this would plainly change a sum.
+    pub fn counts(&self) -> bool {
+        self.varies() || self.fixed().is_some_and(|value| value != 0.0)
+    }
+
     pub fn varies(&self) -> bool {
         matches!(self, Self::Curve(_) | Self::Unknown { varies: true })
     }

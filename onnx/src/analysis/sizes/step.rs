@@ -51,7 +51,8 @@ impl Step<'_> {
             !matches!(self.node.domain(), b"" | b"ai.onnx" | b"ai.onnx.ml") && !self.is_known_layer();
         let may_hide_a_threshold = self.axis == Axis::Length && (is_foreign || self.node.is_one_of(WINDOWS));
         // What an operator makes of positions alone, such as their count, may meet a threshold later.
-        let may_count_positions = !self.has_rows() && !self.only_moves();
+        let may_count_positions =
+            (!self.has_rows() && !self.only_moves()) || self.node.is_one_of("SequenceLength");
         let sees_the_size = self.inputs.iter().any(|input| input.shape_varies());
         let leak = Leak::when(sees_the_size && (may_hide_a_threshold || may_count_positions), self.node);
         Fact::shaped(Shape::UnknownRank { varies }).leaking(leak)

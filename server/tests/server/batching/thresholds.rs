@@ -25,7 +25,7 @@ const LONGROPE: &str = "m = ReduceMax(positions) keepdims=0; n = Add(m, i1); ove
 
 /// Each with the operator that the verdict names, and the length up to which it is still padded.
 #[rustfmt::skip]
-const LENGTH_CASES: [(&str, &str, Option<usize>); 24] = [
+const LENGTH_CASES: [(&str, &str, Option<usize>); 31] = [
     ("over = Greater(length, i1024)", "Greater", Some(1024)),
     (LONGROPE, "Greater", Some(1024)),
     ("n = Max(length, i1024); f = Cast(n) to=FP32; factor = Div(f, f1024)", "Max", Some(1024)),
@@ -41,9 +41,18 @@ const LENGTH_CASES: [(&str, &str, Option<usize>); 24] = [
     ("pair = Concat(at1024, shape) axis=0; over = local.Exceeds(pair) ||
       function Exceeds; a, b, c = Split(x); y = Greater(c, a)", "Greater", Some(1024)),
     ("const back INT64 [-1024]; w = Slice(real, back, end, at1); factor = ReduceSum(w, at1)", "Slice", Some(1024)),
-    ("w = Slice(mask, at1024, end, at1); z = Sub(f2, w); s = ReduceSum(z, at1); factor = Add(s, f1)", "Slice", Some(1024)),
+    ("w = Slice(mask, at1024, end, at1); z = Sub(f2, w); s = ReduceSum(z, at1); factor = Add(s, f1)", "ReduceSum", None),
     ("p = Greater(positions, i1024); w = Where(p, f1, mask); s = ReduceSum(w, at1); factor = Add(s, f0)", "ReduceSum", None),
+    // ONNX Runtime takes nodes in any order.
+    ("over = Greater(n, i1024); n = Gather(s, i1); s = Shape(x)", "Greater", Some(1024)),
     // No constant tells where these change.
+    ("o = Equal(x, x); f = Cast(o) to=FP32; c = Concat(f, f) axis=1; n = ReduceSum(c, at1); h = Div(n, f2); over = Greater(h, f1024)", "ReduceSum", None),
+    ("o = Equal(x, x); f = Cast(o) to=FP32; c = Slice(f, at1, end, at1); n = ReduceSum(c, at1); over = Greater(n, f1024)", "ReduceSum", None),
+    ("i = IsNaN(x); o = Not(i); f = Cast(o) to=FP32; n = ReduceSum(f, at1); over = Greater(n, f1024)", "ReduceSum", None),
+    ("const size INT64 2048; r = Range(i0, size, i1); t = Cast(r) to=FP32; p = Gather(t, positions); z = Mul(x, f0); q = Add(z, p);
+      m = ReduceMax(q) axes=[1]; over = Greater(m, f1024)", "ReduceMax", None),
+    ("z = Mul(x, f0); m = ArgMax(z) axis=1 select_last_index=1; over = Greater(m, i1024)", "ArgMax", None),
+    ("b = Cast(length) to=INT8; n = Cast(b) to=INT64; over = Less(n, i0)", "Less", None),
     ("external k 1 limit.bin; f = Cast(length) to=FP32; over = Greater(f, k)", "Greater", None),
     ("n = ReduceSum(positions); const sum INT64 523776; over = Greater(n, sum)", "ReduceSum", None),
     ("o = Equal(x, x); f = Cast(o) to=FP32; n = ReduceSum(f, at1); over = Greater(n, f1024)", "ReduceSum", None),
@@ -166,6 +175,8 @@ async fn requests_run_alone_if_a_batch_larger_than_the_probes_changes_values() {
         ("r = Range(i0, rows, i1); c = Unsqueeze(r, at1); over = Greater(c, i300)", "its Range"),
         ("w = Slice(total, at0, at300, at0); n = Shape(w) end=1; over = Less(n, rows)", "above 300 rows its Slice"),
         ("external bias 512 bias.bin; n = Shape(x) end=1; b = Slice(bias, at0, n); c = Unsqueeze(b, at1); factor = Add(c, f1)", "its Slice"),
+        ("s = SplitToSequence(x); n = SequenceLength(s); over = Greater(n, i300)", "its SequenceLength"),
+        ("const back INT64 -300; t = Trilu(real, back); factor = ReduceSum(t, at1)", "its Trilu"),
         // The longest row's positions, or the first row's, set the scale for all.
         ("n = ReduceSum(mask, at1); t = Transpose(n); m = ReduceMax(t) axes=[1]; over = Greater(m, f1024)", "its ReduceMax"),
         ("p = CumSum(mask, i1); f = Reshape(p, flat); m, i = TopK(f, at1); over = Greater(m, f1024)", "its TopK"),
