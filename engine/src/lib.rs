@@ -7,9 +7,11 @@ mod device;
 mod fault;
 mod program;
 mod session;
+mod variant;
 
 pub use analysis::{Analysis, Axis, Extent, InputShape, SizeEffect};
 pub use device::Device;
 pub use fault::{Fault, FaultKind};
-pub use program::Program;
+pub use program::{Program, Variant};
 pub use session::{Cancel, Inputs, Interrupt, Session};
+pub use variant::{Precision, Rewrite, Trusted};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Analysis, Axis, Device, Fault, InputShape, Session, SizeEffect};
+use crate::{Analysis, Axis, Device, Fault, InputShape, Rewrite, Session, SizeEffect};
 
 /// A model's bytes or code. It is sealed at load, so it gives the same answers whatever is on disk later.
 pub trait Program: Send + Sync {
@@ -22,6 +22,11 @@ pub trait Program: Send + Sync {
         None
     }
 
+    /// Equivalent programs that may be faster, in the order in which to try them. A variant has variants of its own.
+    fn variants(&self) -> Vec<Variant> {
+        Vec::new()
+    }
+
     /// Words that it knows. A text model gives one answer to all unknown words, which would show the probe nothing.
     fn vocabulary(&self) -> Vec<String> {
         Vec::new()
@@ -32,4 +37,11 @@ pub trait Program: Send + Sync {
     fn with_free_batch_axis(&self, _inputs: &[&str], _rows: usize) -> Option<Arc<dyn Program>> {
         None
     }
+}
+
+/// An offer, which the loader proves and races before it uses it.
+pub struct Variant {
+    pub rewrite: Rewrite,
+    /// Gives `None` if the rewrite finds nothing to change. It may copy the weights, so it waits until it is asked.
+    pub build: Box<dyn FnOnce() -> Option<Arc<dyn Program>>>,
 }

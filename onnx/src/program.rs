@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use jitney_engine::{Analysis, Axis, Device, Fault, InputShape, Program, Session, SizeEffect};
+use jitney_engine::{Analysis, Axis, Device, Fault, InputShape, Program, Session, SizeEffect, Variant};
 use tempfile::TempDir;
 
 use crate::{
@@ -92,6 +92,16 @@ impl Program for OnnxProgram {
 
     fn size_effect(&self, axis: Axis, inputs: &[InputShape]) -> Option<SizeEffect> {
         analysis::size_effect(&self.graph, axis, inputs)
+    }
+
+    fn variants(&self) -> Vec<Variant> {
+        let offer = |&passes::Pass { rewrite, apply }| {
+            let original = self.clone();
+            let build =
+                move || apply(&original.graph).map(|graph| Arc::new(original.rewritten(|_| graph)) as _);
+            Variant { rewrite, build: Box::new(build) }
+        };
+        passes::PASSES.iter().map(offer).collect()
     }
 
     fn vocabulary(&self) -> Vec<String> {

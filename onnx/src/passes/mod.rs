@@ -4,4 +4,17 @@ mod batch_axis;
 mod zipmap;
 
 pub use batch_axis::free_batch_axis;
+use jitney_engine::Rewrite;
 pub use zipmap::remove_zipmaps;
+
+use crate::Graph;
+
+/// A rewrite that may make a graph faster. The loader uses it only after proving and racing it.
+pub(crate) struct Pass {
+    pub rewrite: Rewrite,
+    /// Gives `None` for a graph in which it finds nothing to change. The inputs and outputs must stay as they are.
+    pub apply: fn(&Graph) -> Option<Graph>,
+}
+
+/// They are tried in this order, and each is given the graph that the earlier winners left. Exact ones come first.
+pub(crate) const PASSES: &[Pass] = &[];
