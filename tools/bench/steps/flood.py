@@ -111,10 +111,10 @@ def flood(server: Contender, twin: Contender) -> Flood:
         time.sleep(FLOOD_START)
         seconds = FLOOD_END - FLOOD_START
         flooding = background.submit(send, (FLOOD - CALM) * capacity, seconds, "--seed=1", *flags)
-        memory = [server.usage.resident_bytes()]
+        memory = [server.usage.proportional_bytes()]
         while not flooding.done():
             time.sleep(STEP_SECONDS)
-            memory.append(server.usage.resident_bytes())
+            memory.append(server.usage.proportional_bytes())
         calm, extra = calming.result(), flooding.result()
 
     steps = np.arange(0, END + STEP_SECONDS, STEP_SECONDS)
