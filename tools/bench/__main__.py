@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,24 @@ from tools.bench.report.page import write_report
 from tools.bench.rounds import best_settings
 from tools.bench.servers.contender import run_to_the_end
 from tools.bench.steps.defaults import TUNABLE, check_defaults
-from tools.bench.steps.duels import check_duels
+from tools.bench.steps.duels import check_duels, check_memory
 from tools.bench.steps.embeddings import check_embeddings, search_embeddings
 from tools.bench.steps.generator_cost import check_harness
-from tools.bench.steps.growth import check_growth
+from tools.bench.steps.growth import VARIETY, check_growth, check_variety
 from tools.bench.steps.micro import run_micro
 from tools.bench.steps.overload import SCENARIOS
 from tools.bench.steps.peers import SEARCHED, measure, search
-from tools.bench.workloads import WORKLOADS
+from tools.bench.steps.targets import RACES, check_race
+from tools.bench.workloads import WORKLOADS, Settings, Workload
 from tools.harness.measuring import describe_machine
 
 RESULTS = Path(__file__).with_name("results.json")
 STEPS = [
     "search",
     "measure",
+    "targets",
     "duels",
+    "memory",
     "growth",
     "micro",
     "harness",
@@ -34,6 +38,7 @@ STEPS = [
     "embeddings",
     "report",
 ]
+TARGETS = [*RACES, *VARIETY]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -41,7 +46,10 @@ def parse_arguments() -> argparse.Namespace:
         "tools/run bench", description=__doc__, epilog="With no options, it does everything."
     )
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument(
+        "--targets", nargs="*", choices=TARGETS, default=list(TARGETS), help="of the targets step"
+    )
     parser.add_argument(
         "--search", nargs="+", choices=SEARCHED, default=SEARCHED, help="whose settings to search"
     )
@@ -62,6 +70,15 @@ def save(results: dict[str, Any]) -> None:
     RESULTS.write_text(json.dumps(rounded(results), indent=1, ensure_ascii=False) + "\n")
 
 
+def known_best(results: dict[str, Any], name: str, workload: Workload) -> Settings:
+    """Searches only if the results have no search for it."""
+    searches = results["searched"].setdefault(workload.name, {})
+    if name not in searches:
+        searches[name] = search(name, workload)
+        save(results)
+    return best_settings(searches)[name]
+
+
 def main() -> None:
     arguments = parse_arguments()
     results: dict[str, Any] = {key: {} for key in ["searched", "measured", *STEPS[2:-1]]}
@@ -78,8 +95,23 @@ def main() -> None:
         if "measure" in arguments.steps:
             results["measured"][workload.name] = measure(workload, best_settings(searches), arguments.rounds)
             save(results)
+    if "search" in arguments.steps:
+        for name, workload in (
+            it for race in arguments.targets if race in RACES for it in RACES[race].searches
+        ):
+            if workload.name not in WORKLOADS and name in arguments.search:
+                results["searched"].setdefault(workload.name, {})[name] = search(name, workload)
+                save(results)
+    if "targets" in arguments.steps:
+        for name in arguments.targets:
+            check = partial(check_variety, name)
+            if name in RACES:
+                check = partial(check_race, RACES[name], partial(known_best, results))
+            results["targets"][name] = check(arguments.rounds)
+            save(results)
     whole_steps: dict[str, Callable[[int], dict[str, Any]]] = {
         "duels": check_duels,
+        "memory": check_memory,
         "growth": check_growth,
         "micro": lambda _rounds: run_micro(),
         "harness": check_harness,

@@ -20,6 +20,7 @@ from tools.bench.workloads import IMAGE, WORKLOADS, Workload
 from tools.harness.measuring import describe_machine, duration, number, ratios, spread, table, take_turns
 
 CHOICES = {**WORKLOADS, "dense": WORKLOADS["mlp"], "image": IMAGE}
+USUAL = ["tiny", "dense", "image", "minilm"]
 # For each model, a slice's seconds and how many a round has. A shorter slice follows the drift more closely,
 # but it must still hold many replies to each caller.
 SLICES = {
@@ -106,14 +107,14 @@ def main() -> None:
     parser = argparse.ArgumentParser("tools/run compare", description=__doc__)
     parser.add_argument("old", type=program, help="this binary also makes the load for both")
     parser.add_argument("new", type=program)
-    parser.add_argument("workloads", nargs="*", help=f"tiny and dense by default, of: {' '.join(CHOICES)}")
-    parser.add_argument("--seconds", type=float, default=115, help="for each workload (115)")
+    parser.add_argument("workloads", nargs="*", help=f"{' '.join(USUAL)} by default, of: {' '.join(CHOICES)}")
+    parser.add_argument("--seconds", type=float, default=75, help="for each workload (75)")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in CHOICES]:
         parser.error(f"there is no workload {unknown[0]}")
 
     binaries, lines = {"old": arguments.old, "new": arguments.new}, []
-    for name in arguments.workloads or ["tiny", "dense"]:
+    for name in arguments.workloads or USUAL:
         print(f"{name}: about {arguments.seconds:.0f} s")
         lines += rows(name, rounds_for(CHOICES[name], binaries, arguments.seconds))
     print(f"\n{arguments.new} against {arguments.old}, which is {describe_machine()}.\n")

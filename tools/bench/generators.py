@@ -6,12 +6,13 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from statistics import linear_regression
 from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 import numpy as np
+from onnxruntime import InferenceSession
 
 from tools.bench.servers.contender import Contender
 from tools.bench.wire import Format, Request
@@ -40,10 +41,10 @@ class Cost(NamedTuple):
     server_cores: float
 
 
-def wrk(server: Contender, seconds: int) -> Run:
+def wrk(server: Contender, seconds: int, connections: int | None = None) -> Run:
     bodies = server.bodies if server.workload.has_mixed_shapes else server.bodies[:1]
     requests = [http_request(f"POST {server.launch.route}", body.headers, body.data) for body in bodies]
-    return wrk_with(server, seconds, requests)
+    return wrk_with(server, seconds, requests, connections)
 
 
 def empty_handler(jitney: Contender, seconds: int) -> Run:
@@ -57,13 +58,13 @@ def http_request(line: str, headers: dict[str, str], body: bytes) -> bytes:
     return "\r\n".join([*head, "", ""]).encode() + body
 
 
-def wrk_with(server: Contender, seconds: int, requests: list[bytes]) -> Run:
+def wrk_with(server: Contender, seconds: int, requests: list[bytes], connections: int | None = None) -> Run:
     paths = [server.place.folder / f"request-{index}" for index in range(len(requests))]
     for path, request in zip(paths, requests, strict=True):
         path.write_bytes(request)
     flags = [
         "--threads=1",
-        f"--connections={server.workload.connections}",
+        f"--connections={connections or server.workload.connections}",
         f"--duration={seconds}s",
         "--timeout=30s",
     ]
@@ -161,9 +162,9 @@ def timed(server: Contender, seconds: int, generate: Callable[[], Output]) -> tu
     return output, Cost(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, cores)
 
 
-def no_server(workload: Workload, settings: Settings, seconds: int) -> Run:
+def no_server(workload: Workload, settings: Settings, seconds: float) -> Run:
     """ONNX Runtime on batches that are ready and full, each of one shape."""
-    session = workload.session(settings.threads)
+    session = kept_session(workload, settings.threads)
     batches = full_batches(workload.requests, settings.max_batch_size)
 
     def rows_per_second(_worker: int) -> float:
@@ -176,6 +177,12 @@ def no_server(workload: Workload, settings: Settings, seconds: int) -> Run:
 
     with ThreadPoolExecutor(settings.workers) as workers:
         return {"requests_per_second": sum(workers.map(rows_per_second, range(settings.workers)))}
+
+
+@lru_cache(maxsize=2)
+def kept_session(workload: Workload, threads: int) -> InferenceSession:
+    """Like a server's, it stays warm from round to round."""
+    return workload.session(threads)
 
 
 def full_batches(requests: list[Request], size: int) -> list[Request]:

@@ -1,6 +1,8 @@
-"""The ONNX files: made-up models for the server's own cost, and two real ones."""
+"""The ONNX files: made-up models for the server's own cost, and real ones."""
 
 import itertools
+import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +11,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 from tools.fixtures.graph import Graph, Shape
-from tools.harness.paths import WORK
+from tools.harness.install import install
+from tools.harness.paths import ROOT, WORK
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 def tiny(shape: Shape = (16,)) -> bytes:
@@ -38,36 +43,79 @@ def mlp() -> bytes:
 
 
 def minilm() -> bytes:
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes()
+    return Path(hf_hub_download(MINILM, "onnx/model.onnx")).read_bytes()
+
+
+def minilm_quantised() -> bytes:
+    return Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx")).read_bytes()
 
 
 def resnet18() -> bytes:
-    """timm publishes only the weights, and the graph is short enough to spare an install of PyTorch."""
-    op, weights = Graph(), load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    return resnet("timm/resnet18.a1_in1k")
 
-    def convolve(value: str, convolution: str, norm: str, stride: int = 1) -> str:
+
+def resnet50() -> bytes:
+    return resnet("timm/resnet50.a1_in1k")
+
+
+def resnet(repository: str) -> bytes:
+    """timm publishes only the weights, and their names are enough to build the graph."""
+    op, weights = Graph(), load_file(hf_hub_download(repository, "model.safetensors"))
+
+    def convolve(value: str, convolution: str, norm: str, stride: int) -> str:
         kernel = weights[f"{convolution}.weight"]
         value = op("Conv", value, kernel, strides=[stride] * 2, pads=[kernel.shape[-1] // 2] * 4)
         parts = [weights[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")]
         return op("BatchNormalization", value, *parts)
 
-    value = op("Relu", convolve("x", "conv1", "bn1", stride=2))
+    def residual(shortcut: str, block: str, stride: int) -> str:
+        value = shortcut
+        if f"{block}.downsample.0.weight" in weights:
+            shortcut = convolve(value, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        # The stride belongs to the block's first 3×3 convolution.
+        strides = [1, stride, 1] if f"{block}.conv3.weight" in weights else [stride, 1]
+        for number, step in enumerate(strides, start=1):
+            value = value if number == 1 else op("Relu", value)
+            value = convolve(value, f"{block}.conv{number}", f"{block}.bn{number}", step)
+        return op("Relu", op("Add", value, shortcut))
+
+    value = op("Relu", convolve("x", "conv1", "bn1", 2))
     value = op("MaxPool", value, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for block in (f"layer{layer}.{index}" for layer in range(1, 5) for index in range(2)):
-        shrinks = f"{block}.downsample.0.weight" in weights
-        shortcut = convolve(value, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else value
-        value = op("Relu", convolve(value, f"{block}.conv1", f"{block}.bn1", 2 if shrinks else 1))
-        value = op("Relu", op("Add", convolve(value, f"{block}.conv2", f"{block}.bn2"), shortcut))
+    for block in sorted({".".join(name.split(".")[:2]) for name in weights if name.startswith("layer")}):
+        shrinks = block in ("layer2.0", "layer3.0", "layer4.0")
+        value = residual(value, block, 2 if shrinks else 1)
     value = op("Flatten", op("GlobalAveragePool", value))
     op("Gemm", value, weights["fc.weight"], weights["fc.bias"], transB=1)
     return op.finish({"x": [3, 224, 224]}, [1000])
 
 
+def cross_encoder() -> bytes:
+    return exported("cross-encoder/ms-marco-MiniLM-L6-v2")
+
+
+def distilbert() -> bytes:
+    return exported("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+
+
+def exported(repository: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        python, path = install("pytorch", "exporters") / "bin/python", Path(folder, "model.onnx")
+        subprocess.run(
+            [python, "-m", "tools.fixtures.export_classifier", repository, path], cwd=ROOT, check=True
+        )
+        return path.read_bytes()
+
+
+MAKERS: list[Callable[[], bytes]] = [
+    *(tiny, any_shape, channel_means, mlp),
+    *(minilm, minilm_quantised, resnet18, resnet50, cross_encoder, distilbert),
+]
+
+
 def model_file(name: str) -> Path:
     path = WORK / "models" / f"{name}.onnx"
     if not path.exists():
-        makers: list[Callable[[], bytes]] = [tiny, any_shape, channel_means, mlp, minilm, resnet18]
-        [make] = (maker for maker in makers if maker.__name__ == name)
+        [make] = (maker for maker in MAKERS if maker.__name__ == name)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         partial.write_bytes(make())

@@ -11,6 +11,7 @@ from tools.bench.workloads import Settings
 from tools.harness.measuring import take_turns
 
 NO_SERVER = "No server"
+EMPTY_HANDLER = "Empty handler"
 
 AnyRun = TypeVar("AnyRun", bound=Run)
 

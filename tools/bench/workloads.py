@@ -48,6 +48,8 @@ class Workload:
     is_heavy: bool = False
     connections: int = 64
     insists_on_json: bool = False
+    # Otherwise it runs in 8 bits, and its answers are only close.
+    is_exact: bool = True
 
     @property
     def path(self) -> Path:
@@ -104,10 +106,12 @@ def token_inputs(ids: Array) -> Request:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def sentences(lengths: list[int]) -> Callable[[np.random.Generator], list[Request]]:
-    return lambda random: [
-        token_inputs(random.integers(1000, 30000, (1, n))) for n in random.permutation(lengths)
-    ]
+def sentences(lengths: list[int], has_types: bool = True) -> Callable[[np.random.Generator], list[Request]]:
+    def sentence(random: np.random.Generator, length: int) -> Request:
+        inputs = token_inputs(random.integers(1000, 30000, (1, length)))
+        return {name: array for name, array in inputs.items() if has_types or name != "token_type_ids"}
+
+    return lambda random: [sentence(random, length) for length in random.permutation(lengths)]
 
 
 def log_normal_lengths(count: int, median: int, sigma: float) -> list[int]:
@@ -144,6 +148,40 @@ WORKLOADS = {
         ),
     ]
 }
+
+
+def batches_of(*sizes: int) -> tuple[Settings, ...]:
+    return tuple(Settings(CORES, 1, size, 1) for size in sizes)
+
+
+RESNET50 = Workload(
+    "resnet50",
+    "ResNet-50",
+    "resnet50",
+    floats(4, 3, 224, 224),
+    (*batches_of(1, 4), Settings(1, CORES, 4, 1)),
+    is_heavy=True,
+    connections=16,
+)
+# Each of these two has one typical length, since the peers batch only requests of one shape.
+CROSS_ENCODER = Workload(
+    "cross-encoder",
+    "MS MARCO cross-encoder",
+    "cross_encoder",
+    sentences([96] * 16),
+    batches_of(2, 4, 8),
+    is_heavy=True,
+    connections=32,
+)
+DISTILBERT = Workload(
+    "distilbert",
+    "DistilBERT for SST-2",
+    "distilbert",
+    sentences([32] * 16, has_types=False),
+    batches_of(4, 8, 16),
+    is_heavy=True,
+    connections=32,
+)
 
 # A large request to a model that does next to nothing with it.
 IMAGE = Workload(

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tools.bench.report.page import BLOCK, BLOCKS, PAGE, filled
-from tools.bench.report.wording import ratio
+from tools.bench.report.targets import targets
+from tools.bench.report.wording import central, ratio
 from tools.harness.paths import ROOT
 
 
@@ -26,3 +27,45 @@ def test_the_page_has_every_block_and_is_up_to_date():
 )
 def test_a_range_that_spans_one_is_a_tie(ours, theirs, expected):
     assert ratio(ours, theirs) == expected
+
+
+@pytest.mark.parametrize(("rounds", "dropped"), [(1, 0), (3, 0), (8, 0), (9, 1), (12, 2), (24, 6), (100, 39)])
+def test_a_range_is_the_sign_test_s_interval(rounds, dropped):
+    assert central(list(reversed(range(rounds)))) == list(range(dropped, rounds - dropped))
+
+
+def race(instructions, rivals, answers):
+    rates = {"Jitney, defaults": 200, "Jitney, --optimize false": 100, **rivals}
+    runs = {name: [{"requests_per_second": rate}] for name, rate in rates.items()}
+    return {"instructions": instructions, "saturated": runs, "alone": runs, "answers": answers}
+
+
+@pytest.mark.parametrize(
+    ("instructions", "triton", "no_server", "expected"),
+    [
+        (["AVX2"], 125, 100, "| Triton: 1.60× (1.60 to 1.60) | 2.00× (2.00 to 2.00) | 1.5×, met |"),
+        (["AVX2"], 140, 100, "1.5×, missed"),
+        (["AVX2"], 100, 140, "1.5×, missed"),
+        (["AVX2", "AVX-512"], 140, 140, "1.3×, met"),
+    ],
+)
+def test_a_target_is_met_against_every_rival_or_missed(instructions, triton, no_server, expected):
+    result = race(instructions, {"mosec": 100, "Triton": triton, "No server": no_server}, {})
+    assert expected in targets({"targets": {"resnet18": result}})
+
+
+@pytest.mark.parametrize(
+    ("instructions", "is_exact", "cosine", "expected"),
+    [
+        (["AVX2"], True, 1, "kept MiniLM's exact graph"),
+        (["VNNI"], False, 0.996, "1.8×, met"),
+        (["VNNI"], False, 0.994, "1.8×, missed"),
+    ],
+)
+def test_int8_is_judged_by_its_answers_too(instructions, is_exact, cosine, expected):
+    answer = {"is_exact": is_exact, "least_cosine": cosine, "mean_cosine": cosine}
+    quantised = "mosec, on the quantised file"
+    result = race(
+        instructions, {"mosec": 100, quantised: 150}, {"Jitney, defaults": answer, quantised: answer}
+    )
+    assert expected in targets({"targets": {"minilm-int8": result}})

@@ -2,19 +2,21 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
 from tools.bench.report.charts import draw_floods, draw_throughput
-from tools.bench.report.wording import mebibytes, percent, ranged, rate_ratio, ratio
+from tools.bench.report.targets import targets
+from tools.bench.report.wording import mebibytes, percent, ranged, rate_ratio, ratio, typical_rate
 from tools.bench.rounds import NO_SERVER, rates
 from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
 from tools.bench.steps.duels import TRITON
 from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
 from tools.bench.texts import TEXT_WORKLOADS
 from tools.bench.workloads import WORKLOADS
-from tools.harness.measuring import duration, number, table
+from tools.harness.measuring import duration, table
 from tools.harness.paths import ROOT
 
 PAGE = ROOT / "docs/performance.md"
@@ -46,7 +48,26 @@ def machines(result: Result) -> Iterator[str]:
 
 
 def machine(results: Result) -> str:
-    return f"Measured with {'; '.join(sorted(set(machines(results))))}."
+    parts = {
+        "the targets": results["targets"],
+        **{f"{it.title} against other servers": results["measured"][name] for name, it in WORKLOADS.items()},
+        "images, tiny's lone caller and start-up": results["duels"],
+        "memory": results["memory"],
+        "the batcher's CPU time": results["micro"],
+        "embeddings": results["embeddings"],
+        "defaults against tuning": results["defaults"],
+        "overload": results["overload"],
+        "growth": results["growth"],
+        "the load generator": results["harness"],
+    }
+    titles = defaultdict(list)
+    for title, part in parts.items():
+        for found in set(machines(part)):
+            titles[found].append(title)
+    # The setting that most parts share needs no list.
+    usual = max(sorted(titles), key=lambda it: len(titles[it]))
+    others = (f"- {it}: {'; '.join(titles[it])}." for it in sorted(titles) if it != usual)
+    return "\n".join([*others, f"- {usual}: {'the rest' if len(titles) > 1 else 'all'}."])
 
 
 def peers(results: Result) -> str:
@@ -60,7 +81,7 @@ def peers(results: Result) -> str:
         if others := [name for name in PEERS if name in runs and name != TRITON]:
             best = max(others, key=lambda name: median(rates(runs[name])))
             against_other = f"{best}: {rate_ratio(ours, runs[best])}"
-        return [title, ranged(rates(ours)), rate_ratio(ours, runs[TRITON]), against_other]
+        return [title, typical_rate(ours), rate_ratio(ours, runs[TRITON]), against_other]
 
     headings = ["Workload", "Requests/s", "Against Triton", "Against the fastest other peer"]
     return table(headings, (line(*row) for row in rows.items()))
@@ -68,7 +89,7 @@ def peers(results: Result) -> str:
 
 def costs(results: Result) -> str:
     duels, minilm = results["duels"], results["measured"]["minilm"]["rest"]
-    tiny, memory = results["measured"]["tiny"]["rest"], duels["memory"]
+    tiny, memory = results["measured"]["tiny"]["rest"], results["memory"]["bytes"]
     cpu = {name: column(tiny[name], "server_cpu_seconds_per_request") for name in (DEFAULTS, TRITON)}
     lone = {name: column(runs, "p50_seconds") for name, runs in duels["one caller"]["runs"].items()}
     times = {
@@ -84,7 +105,7 @@ def costs(results: Result) -> str:
     workers = ratio(memory["4 workers"], memory["1 worker"])
     task = results["micro"]["seconds"]["CPU per task"]["1,000 in flight"]
     lines += [
-        ["MiniLM, requests/s", ranged(rates(minilm[DEFAULTS])), f"No server: {alone}"],
+        ["MiniLM, requests/s", typical_rate(minilm[DEFAULTS]), f"No server: {alone}"],
         ["MiniLM, memory (PSS)", ranged(memory["defaults"], mebibytes), ""],
         [
             "The same with 4 workers of one thread",
@@ -111,7 +132,7 @@ def embeddings(results: Result) -> str:
 
     def line(title: str, runs: Result) -> list[str]:
         ours = runs[DEFAULTS]
-        return [title, ranged(rates(ours)), *(rate_ratio(ours, runs[name]) for name in rivals)]
+        return [title, typical_rate(ours), *(rate_ratio(ours, runs[name]) for name in rivals)]
 
     lines = (line(it.title, results["embeddings"]["workloads"][it.name]["runs"]) for it in TEXT_WORKLOADS)
     return table(["Workload", "Texts/s", "Against Infinity", "Against mosec", "Against no server"], lines)
@@ -212,7 +233,7 @@ def generator(results: Result) -> str:
     lines.append(
         [
             "Triton's requests/s on MiniLM",
-            ranged(rates(found), number),
+            typical_rate(found),
             f"`perf_analyzer`: {rate_ratio(found, expected)}",
         ]
     )
@@ -223,6 +244,7 @@ BLOCKS: dict[str, Callable[[Result], str]] = {
     block.__name__: block
     for block in (
         machine,
+        targets,
         peers,
         costs,
         growth,

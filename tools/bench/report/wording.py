@@ -1,5 +1,6 @@
 """How the page states a figure: the median of its rounds, with their range."""
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import median
 
@@ -18,11 +19,26 @@ def ranged(values: Sequence[float], show: Callable[[float], str] = number) -> st
     return f"{middle} ({least} to {most})"
 
 
+def central(rounds: Sequence[float]) -> list[float]:
+    """Drops as many from each end as leaves the true median among the rest with 95% confidence.
+
+    Each round is as likely to fall below the true median as above it, so this assumes no distribution.
+    """
+    count, dropped = len(rounds), 0
+    while 2 * sum(math.comb(count, below) for below in range(dropped + 2)) <= 0.05 * 2**count:
+        dropped += 1
+    return sorted(rounds)[dropped : count - dropped]
+
+
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    each = ratios(ours, theirs)
+    each = central(ratios(ours, theirs))
     # This goes by the range as it is printed.
     is_tie = round(min(each), 2) <= 1 <= round(max(each), 2)
     return ("tie, " if is_tie else "") + spread(each, 2, "×")
+
+
+def typical_rate(runs: Sequence[Run]) -> str:
+    return ranged(central(rates(runs)))
 
 
 def rate_ratio(ours: Sequence[Run], theirs: Sequence[Run]) -> str:

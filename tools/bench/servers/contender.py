@@ -39,6 +39,8 @@ START_SECONDS = 180
 RETRIES = 100
 CALLERS = 64
 TOLERANCE = 1e-4
+# Of the answer's norm, for a model that runs in 8 bits. Another request's answer would be off by far more.
+INEXACT_TOLERANCE = 0.4
 
 
 class Answer(TypedDict):
@@ -126,9 +128,15 @@ class Contender:
         with ThreadPoolExecutor(CALLERS) as callers:
             replies = list(callers.map(self.infer_once_admitted, (self.bodies[index] for index in indices)))
         for index, reply in zip(indices, replies, strict=True):
-            expected = self.workload.answers[index].ravel()
-            if reply.shape != expected.shape or not np.allclose(reply, expected, TOLERANCE, TOLERANCE):
+            if not self.agrees(reply, self.workload.answers[index].ravel()):
                 raise Failure(f"{self.name} and ONNX Runtime disagree on request {index}")
+
+    def agrees(self, reply: Array, expected: Array) -> bool:
+        if reply.shape != expected.shape:
+            return False
+        if self.workload.is_exact:
+            return bool(np.allclose(reply, expected, TOLERANCE, TOLERANCE))
+        return bool(np.linalg.norm(reply - expected) <= INEXACT_TOLERANCE * np.linalg.norm(expected))
 
 
 def serve_named(

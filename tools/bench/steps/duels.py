@@ -31,7 +31,7 @@ DUELS: dict[str, tuple[Workload, Callable[[Contender, int], Run]]] = {
 
 def check_duels(rounds: int) -> dict[str, Any]:
     results = {name: duel(name, workload, load, rounds) for name, (workload, load) in DUELS.items()}
-    return {"machine": describe_machine(), **results, "start": starts(rounds), "memory": memory(rounds)}
+    return {"machine": describe_machine(), **results, "start": starts(rounds)}
 
 
 def duel(name: str, workload: Workload, load: Callable[[Contender, int], Run], rounds: int) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def starts(rounds: int) -> dict[str, list[float]]:
     return seconds
 
 
-def memory(rounds: int) -> dict[str, list[int]]:
+def check_memory(rounds: int) -> dict[str, Any]:
     """MiniLM's, after it has been saturated."""
     flags = {
         "1 worker": ["--num-batch-threads=1", "--intra-op-threads=1"],
@@ -71,4 +71,4 @@ def memory(rounds: int) -> dict[str, list[int]]:
             with serve_jitney(WORKLOADS["minilm"], *flags[name]) as server:
                 generators.wrk(server, 2)
                 each.append(server.usage.proportional_bytes())
-    return sizes
+    return {"machine": describe_machine(), "bytes": sizes}

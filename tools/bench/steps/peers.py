@@ -7,13 +7,12 @@ from typing import Any
 
 from tools.bench import generators
 from tools.bench.generators import Run
-from tools.bench.rounds import NO_SERVER, interleave, rank
+from tools.bench.rounds import EMPTY_HANDLER, NO_SERVER, interleave, rank
 from tools.bench.servers.contender import serve_named
 from tools.bench.servers.launchers import DEFAULTS, LAUNCHERS, PEERS, TUNED
 from tools.bench.workloads import Settings, Workload
 from tools.harness.measuring import describe_machine
 
-EMPTY_HANDLER = "Empty handler"
 SEARCHED = [TUNED, *PEERS, NO_SERVER]
 
 
