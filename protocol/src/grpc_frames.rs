@@ -3,7 +3,10 @@
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
-use crate::error::{self, invalid};
+use crate::{
+    buffer,
+    error::{self, invalid},
+};
 
 /// A byte that says whether the message is compressed, and four for its length.
 pub const PREFIX: usize = 5;
@@ -102,11 +105,17 @@ impl Frames {
         }
     }
 
-    /// Passes over the message that has just started.
+    /// Passes over the rest of the message that has started.
     pub fn skip(&mut self) {
         if let State::Message { length, .. } = self.state {
-            self.state = State::Skip { length };
+            self.state = State::Skip { length: length - std::mem::take(&mut self.gathered).len() };
         }
+    }
+
+    /// How many bytes of the message that has started have been fed, and its length.
+    pub fn progress(&self) -> Option<(usize, usize)> {
+        let State::Message { length, .. } = self.state else { return None };
+        Some((length.min(self.gathered.len() + self.chunk.len()), length))
     }
 
     /// Whether a message that is not being skipped has begun and not ended.
@@ -122,8 +131,7 @@ impl Frames {
             return None;
         }
         let missing = length - self.gathered.len();
-        self.gathered.reserve_exact(missing);
-        self.gathered.extend_from_slice(&self.chunk.split_to(missing.min(self.chunk.len())));
+        buffer::append(&mut self.gathered, &self.chunk.split_to(missing.min(self.chunk.len())), length);
         (self.gathered.len() == length).then(|| std::mem::take(&mut self.gathered).into())
     }
 }

@@ -8,6 +8,7 @@
 //! - Numbers are exact: floats round-trip, and integers never pass through a float.
 
 mod budget;
+pub mod buffer;
 mod error;
 pub mod grpc_frames;
 pub mod headers;

@@ -52,6 +52,7 @@ impl ServerConfig {
                 max_connection_age: unless_zero(MAX_CONNECTION_AGE, 0),
                 header_timeout: timeout(HEADER_TIMEOUT, 10_000),
                 body_timeout: timeout(BODY_TIMEOUT, 30_000),
+                idle_timeout: timeout(IDLE_TIMEOUT, 75 * 60_000),
             },
             strict_readiness: stack.boolean(STRICT_READINESS).unwrap_or(true),
             exit_on_error: compat.exits_on_error(),

@@ -68,9 +68,11 @@ settings! {
     MAX_CONNECTION_AGE: "max_connection_age", Server, Kind::Duration,
         "Ask a client to reconnect after about this long, so that load rebalances";
     HEADER_TIMEOUT: "header_timeout", Server, Kind::Duration,
-        "Time to send a request's headers [default: 10s]";
+        "Time for a handshake, or to send a request's headers [default: 10s]";
     BODY_TIMEOUT: "body_timeout", Server, Kind::Duration,
-        "The longest pause in sending a request or in taking its reply [default: 30s]";
+        "How long a request or its reply may stall, or move too slowly [default: 30s]";
+    IDLE_TIMEOUT: "idle_timeout", Server, Kind::Duration,
+        "Close a connection that has had no request for this long [default: 75m]";
     STRICT_READINESS: "strict_readiness", Server, Kind::Boolean,
         "Be ready once every model serves; if false, once all have been tried and one serves [default: true]";
     STALL_TIMEOUT: "stall_timeout", Server, Kind::Duration,

@@ -51,6 +51,7 @@ pub struct Limits {
     pub max_connection_age: Option<Duration>,
     pub header_timeout: Duration,
     pub body_timeout: Duration,
+    pub idle_timeout: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 pub mod compression;
 pub mod grpc;
+mod paced_body;
 pub mod rest;
 pub mod routes;
 pub mod status;

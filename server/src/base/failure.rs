@@ -22,7 +22,7 @@ pub struct Failure {
 pub enum Cause {
     Invalid,
     Unauthenticated,
-    /// The caller stopped sending.
+    /// The caller stopped sending, or sent too slowly.
     Stalled,
     NotFound,
     WrongMethod,
@@ -51,12 +51,10 @@ impl Failure {
         Self::new(Cause::TooLarge, message)
     }
 
-    pub fn stalled(pause: Duration) -> Self {
+    pub fn stalled(period: Duration) -> Self {
         Self::new(
             Cause::Stalled,
-            format!(
-                "nothing more of the request came for {pause:?}; send it without pauses, or raise `body_timeout`"
-            ),
+            format!("too little of the request came in {period:?}; send it faster, or raise `body_timeout`"),
         )
     }
 

@@ -28,6 +28,7 @@ pub struct Memory {
 pub struct Account {
     memory: Arc<Memory>,
     used: AtomicUsize,
+    refusals: AtomicUsize,
 }
 
 /// Bytes that count against the budget until it is dropped.
@@ -59,7 +60,7 @@ impl Memory {
     }
 
     pub fn account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account { memory: self.clone(), used: AtomicUsize::new(0) })
+        Arc::new(Account { memory: self.clone(), used: 0.into(), refusals: 0.into() })
     }
 }
 
@@ -77,19 +78,26 @@ impl Account {
 impl Lease {
     /// Counts memory that is about to be allocated, or refuses it.
     pub fn grow(&mut self, more: usize) -> Result<(), Failure> {
-        self.set(self.bytes + more);
-        let Account { memory, used } = &*self.account;
+        self.grow_towards(self.bytes + more, self.bytes + more)
+    }
+
+    /// Counts the `arrived` bytes of an upload, if all the `wanted` ones would fit. The rest are not reserved, so a slow
+    /// upload holds only what it has sent. Uploads that are nearly done need the least room, so they are refused last.
+    pub fn grow_towards(&mut self, arrived: usize, wanted: usize) -> Result<(), Failure> {
+        let (before, rest) = (self.bytes, wanted.saturating_sub(arrived));
+        self.set(arrived);
+        let Account { memory, used, .. } = &*self.account;
         let budget = memory.budget;
-        if used.load(Relaxed) <= TIMES_WHAT_IS_FREE * budget.saturating_sub(memory.used()) {
+        if used.load(Relaxed) + rest <= TIMES_WHAT_IS_FREE * budget.saturating_sub(memory.used() + rest) {
             return Ok(());
         }
-        let wanted = self.bytes;
-        self.set(wanted - more);
+        self.set(before);
         if wanted > ceiling(budget) {
             let problem =
                 format!("the request needs more than its share of the `memory_budget` of {budget} bytes");
             return Err(Failure::new(Cause::TooLarge, format!("{problem}; send less at a time or raise it")));
         }
+        self.account.refusals.fetch_add(1, Relaxed);
         let message = format!(
             "other requests fill the `memory_budget` of {budget} bytes; retry with backoff or raise it"
         );
@@ -107,6 +115,11 @@ impl Lease {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// How many requests of this account have found the budget full.
+    pub fn refusals(&self) -> usize {
+        self.account.refusals.load(Relaxed)
     }
 
     /// Reserves the `most` bytes that `work` can allocate, for as long as it runs.
@@ -183,5 +196,19 @@ mod tests {
         assert_eq!(floods.each_ref().map(Lease::bytes), [4800, 1200, 300]);
         drop(floods);
         assert_eq!(memory.used(), 0);
+    }
+
+    #[test]
+    fn uploads_that_cannot_all_fit_leave_as_many_to_finish_as_can() {
+        let account = Arc::new(Memory { budget: 6400, used: AtomicUsize::new(0) }).account();
+        let mut uploads: Vec<_> = (0..20).map(|_| account.lease()).collect();
+        for arrived in (0..=2000).step_by(10) {
+            let mut survivors = Vec::new();
+            for mut lease in uploads {
+                survivors.extend(lease.grow_towards(arrived, 2000).is_ok().then_some(lease));
+            }
+            uploads = survivors;
+        }
+        assert_eq!(uploads.len(), 2);
     }
 }

@@ -4,4 +4,5 @@ pub mod failure;
 pub mod memory;
 pub mod offload;
 pub mod outcome;
+pub mod pace;
 pub mod throttle;

@@ -10,13 +10,12 @@ use jitney_config::Setup;
 use jitney_protocol::{InferRequest, headers::JSON_LENGTH, oip};
 use prost::Message;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use tower::ServiceExt;
 
 use crate::{
     Command,
     api::routes::{self, Role},
     lifecycle::reloader::Reloader,
-    net::gate::{Gate, with_middleware},
+    net::{activity::Activity, gate::Gate},
     state::app::App,
 };
 
@@ -49,7 +48,7 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
     let (app, _commands) = App::new(setup.server.clone()).unwrap();
     let reloader = Reloader::start(args.serve, setup, app.clone()).unwrap();
     let router = routes::router(&app, Role::Everything);
-    let service = with_middleware(Arc::new(Gate::new(app, Role::Everything, router, false)));
+    let gate = Arc::new(Gate::new(app, Role::Everything, router, Activity::new(), false));
     let [(name, row)] = &reloader.catalog().models()[0].example().unwrap()[..] else {
         panic!("the demo has one input")
     };
@@ -62,7 +61,7 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
         let (request, mut fewest) = (InferRequest { inputs, ..InferRequest::default() }, usize::MAX);
         for _ in 0..TRIES {
             let (request, region) = (encode(&request), Region::new(ALLOCATOR));
-            let reply = service.clone().oneshot(request).await.unwrap();
+            let reply = gate.clone().serve(request).await.unwrap();
             assert_eq!(reply.headers()["jitney-batch-size"], rows.to_string().as_str());
             reply.into_body().collect().await.unwrap();
             fewest = fewest.min(region.change().allocations + region.change().reallocations);

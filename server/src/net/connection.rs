@@ -1,31 +1,30 @@
 //! One connection: TLS, then HTTP/1 or HTTP/2 as the client chooses, until it closes.
+//!
+//! The connection table times each of these steps, and ends the task of one that takes too long.
 
 use std::{
     future::{pending, poll_fn},
-    io::{self, IoSlice},
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::Poll,
     time::Duration,
 };
 
+use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto::Builder,
-    service::TowerToHyperService,
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
-use tokio_rustls::server::TlsStream;
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use crate::{
     api::routes::Role,
-    net::gate::{Gate, Stage, with_middleware},
+    net::{gate::Gate, stream::ObservedStream},
 };
 
 /// Once every request is answered, how long a connection may make no progress before shutdown gives up on it.
@@ -40,8 +39,10 @@ const STREAMS_PER_CONNECTION: u32 = 4096;
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const FRAME_SIZE: u32 = 1 << 20;
+/// The kernel would otherwise take megabytes of a reply at a time, and a slow reader would seem to have stopped.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT_IN_KERNEL: u32 = 256 << 10;
 
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub async fn serve_connection(
@@ -61,23 +62,21 @@ pub async fn serve_connection(
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(FRAME_SIZE);
-    let service = TowerToHyperService::new(with_middleware(gate.clone()));
-    let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(ObservedStream { stream, gate: gate.clone() }), service));
+    let is_http2 = stream.is_http2();
+    let builder = if is_http2 { builder.http2_only() } else { builder.http1_only() };
+    let service = service_fn(|request| gate.clone().serve(request));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
     let has_aged = async {
-        match gate.lifetime {
+        // Over HTTP/1 the gate closes an aged connection, with a header in its next reply.
+        match gate.lifetime.filter(|_| is_http2) {
             Some(lifetime) => sleep(lifetime).await,
             None => pending().await,
-        }
-        // Over HTTP/1 the gate closes an aged connection, with a header in its next reply.
-        if gate.stage.load() != Stage::Http2 {
-            pending().await
         }
     };
     tokio::select! {
         biased;
-        result = with_header_timeout(connection.as_mut(), &gate) => return result,
+        result = connection.as_mut() => return result,
         () = closing.cancelled() => {}
         () = has_aged => {}
     }
@@ -88,45 +87,23 @@ pub async fn serve_connection(
     }
 }
 
-async fn prepare(stream: TcpStream, gate: &Gate) -> Result<Stream, BoxError> {
-    let limits = &gate.app.config.limits;
+async fn prepare(stream: TcpStream, gate: &Gate) -> Result<ObservedStream, BoxError> {
     // Without this, a reply of more than one segment waits 40 ms for a delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
-    // A client that stops reading would hold its reply's share of the memory budget.
     #[cfg(target_os = "linux")]
-    let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(limits.body_timeout));
+    {
+        // This also ends a connection whose reply has reached the kernel, and is never read.
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(gate.app.config.limits.body_timeout));
+        let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT_IN_KERNEL);
+    }
 
     let tls = gate.app.access.read().tls.clone().filter(|_| gate.role == Role::Everything);
-    Ok(match tls {
-        Some(tls) => {
-            Either::Right(Box::new(timeout(limits.header_timeout, Box::pin(tls.accept(stream))).await??))
-        }
+    let stream = match tls {
+        Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(stream)).await?)),
         None => Either::Left(stream),
-    })
-}
-
-/// Headers nearly always come in one read, so nearly every request goes without a timer.
-async fn with_header_timeout(
-    mut connection: Pin<&mut impl Future<Output = Result<(), BoxError>>>,
-    gate: &Gate,
-) -> Result<(), BoxError> {
-    let mut timer = None;
-    poll_fn(|cx| {
-        let polled = connection.as_mut().poll(cx);
-        if polled.is_ready() || !matches!(gate.stage.load(), Stage::New | Stage::Headers) {
-            timer = None;
-            return polled;
-        }
-        ready!(
-            timer
-                .get_or_insert_with(|| Box::pin(sleep(gate.app.config.limits.header_timeout)))
-                .as_mut()
-                .poll(cx)
-        );
-        Poll::Ready(Err("its headers took longer than `header_timeout`".into()))
-    })
-    .await
+    };
+    Ok(ObservedStream::sniff(stream, gate.activity.clone()).await?)
 }
 
 /// A connection is woken only when its socket moves, so a slow reader is waited for and a silent peer is not.
@@ -141,52 +118,4 @@ async fn while_it_makes_progress<F: Future>(mut connection: Pin<&mut F>) -> Opti
         }
     })
     .await
-}
-
-/// Tells the gate when a request's first bytes have come.
-struct ObservedStream {
-    stream: Stream,
-    gate: Arc<Gate>,
-}
-
-impl AsyncRead for ObservedStream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        match self.gate.stage.load() {
-            Stage::New if buffer.filled().starts_with(b"PRI * HTTP/2") => self.gate.stage.store(Stage::Http2),
-            Stage::New | Stage::Idle => self.gate.stage.store(Stage::Headers),
-            _ => {}
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for ObservedStream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
 }

@@ -1,8 +1,8 @@
 //! The middleware of one connection: it checks keys, gives requests ids, logs failures and catches panics.
 
 use std::{
-    any::Any,
     convert::Infallible,
+    panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,10 +14,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use crossbeam::atomic::AtomicCell;
+use futures_util::FutureExt;
 use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
-use tower::{Service, ServiceExt, service_fn};
-use tower_http::catch_panic::{CatchPanic, ResponseForPanic};
+use tower::ServiceExt;
 use tracing::Level;
 
 use crate::{
@@ -27,6 +26,7 @@ use crate::{
         status,
     },
     base::failure::{Cause, Failure},
+    net::activity::{Activity, Reply},
     state::{
         access::Privilege,
         app::{App, Phase},
@@ -42,42 +42,46 @@ pub struct Gate {
     pub role: Role,
     /// Whether the connection is past `max_connections`.
     pub is_over_limit: bool,
-    pub stage: AtomicCell<Stage>,
+    pub activity: Arc<Activity>,
     /// How long until the client is asked to reconnect.
     pub lifetime: Option<Duration>,
     opened: Instant,
     router: Router,
 }
 
-/// The state of a connection. Only `New` and `Headers` have a timeout, so a kept-alive connection may stay idle.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    New,
-    Headers,
-    Serving,
-    Idle,
-    Http2,
-}
-
 impl Gate {
-    pub fn new(app: Arc<App>, role: Role, router: Router, is_over_limit: bool) -> Self {
+    pub fn new(
+        app: Arc<App>,
+        role: Role,
+        router: Router,
+        activity: Arc<Activity>,
+        is_over_limit: bool,
+    ) -> Self {
         // The age varies by 10%, so that connections that opened together do not all close together.
         let lifetime =
             app.config.limits.max_connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()));
-        Self {
-            app,
-            role,
-            is_over_limit,
-            stage: AtomicCell::new(Stage::New),
-            lifetime,
-            opened: Instant::now(),
-            router,
-        }
+        Self { app, role, is_over_limit, activity, lifetime, opened: Instant::now(), router }
     }
 
-    pub async fn pass(self: Arc<Self>, request: Request) -> Result<Response, Infallible> {
+    /// Stands before the whole router, since a layer inside the router is cloned for every request. Limits and
+    /// metrics are not here: they need to know the model, so they are in `ServedModel::infer`.
+    pub async fn serve(
+        self: Arc<Self>,
+        request: Request<impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>,
+    ) -> Result<Response<Reply>, Infallible> {
+        let open = self.activity.begin_request();
+        if request.version() < Version::HTTP_2 {
+            self.activity.http1_headers_ended(request.body().size_hint().exact());
+        }
+        let response = match AssertUnwindSafe(self.pass(request.map(Body::new))).catch_unwind().await {
+            Ok(response) => response?,
+            Err(_) => Failure::new(Cause::Internal, "the server panicked; see its log").into_response(),
+        };
+        Ok(response.map(|body| Reply { body, request: open }))
+    }
+
+    async fn pass(&self, request: Request) -> Result<Response, Infallible> {
         let is_http1 = request.version() < Version::HTTP_2;
-        self.stage.store(if is_http1 { Stage::Serving } else { Stage::Http2 });
         let (uri, id) = (
             request.uri().clone(),
             request.headers().get(REQUEST_ID).filter(|id| id.len() <= LONGEST_ID).cloned(),
@@ -106,17 +110,16 @@ impl Gate {
             }
             response.headers_mut().insert(REQUEST_ID, id);
         }
-        if is_http1 {
-            self.stage.store(Stage::Idle);
-            // Any other way to close the connection could race with the client's next request.
-            if self.is_over_limit
-                || self.lifetime.is_some_and(|it| self.opened.elapsed() >= it)
-                || self.app.phase() >= Phase::Leaving
-            {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
+        // Any other way to close the connection could race with the client's next request.
+        if is_http1 && self.should_close() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
+    }
+
+    fn should_close(&self) -> bool {
+        let has_aged = self.lifetime.is_some_and(|lifetime| self.opened.elapsed() >= lifetime);
+        self.is_over_limit || has_aged || self.app.phase() >= Phase::Leaving
     }
 
     fn admit(&self, request: &Request) -> Result<(), Failure> {
@@ -133,30 +136,5 @@ impl Gate {
         } else {
             self.app.access.read().check(privilege, request.headers())
         }
-    }
-}
-
-/// Wraps the whole router in the middleware, since a layer inside the router is cloned for every request. Limits
-/// and metrics are not middleware: they need to know the model, so they are in `ServedModel::infer`.
-pub fn with_middleware<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
-    gate: Arc<Gate>,
-) -> CatchPanic<
-    impl Service<Request<B>, Response = Response, Error = Infallible, Future: Send> + Clone,
-    OnPanic,
-> {
-    CatchPanic::custom(
-        service_fn(move |request: Request<B>| gate.clone().pass(request.map(Body::new))),
-        OnPanic,
-    )
-}
-
-#[derive(Clone)]
-pub struct OnPanic;
-
-impl ResponseForPanic for OnPanic {
-    type ResponseBody = Body;
-
-    fn response_for_panic(&mut self, _: Box<dyn Any + Send>) -> Response {
-        Failure::new(Cause::Internal, "the server panicked; see its log").into_response()
     }
 }

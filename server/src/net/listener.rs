@@ -1,4 +1,5 @@
-//! Accepts connections. Those past the limit are kept just long enough for a health check or a refusal.
+//! Accepts connections. At the limit, an idle one gives way. If there is none, the new one is kept just long enough for
+//! a health check or a refusal.
 
 use std::{
     collections::VecDeque,
@@ -12,7 +13,6 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, lookup_host},
-    sync::Semaphore,
     task::AbortHandle,
     time::{sleep, timeout},
 };
@@ -21,7 +21,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     api::routes::{self, Role},
     base::throttle::Throttle,
-    net::{connection::serve_connection, gate::Gate},
+    net::{activity::Activity, connection::serve_connection, gate::Gate, table::ConnectionTable},
     state::app::App,
 };
 
@@ -35,7 +35,7 @@ const OTHER_FILES: usize = 64;
 #[derive(Clone)]
 pub struct Listeners {
     app: Arc<App>,
-    permits: Arc<Semaphore>,
+    table: Arc<ConnectionTable>,
     over_limit: Arc<Mutex<VecDeque<AbortHandle>>>,
     most_over_limit: usize,
     closing: CancellationToken,
@@ -56,16 +56,10 @@ impl Listeners {
                 "the limit of {files} open files lowers `max_connections` to {allowed}; raise `ulimit -Hn`"
             );
         }
+        let table = ConnectionTable::new(allowed, &app.config.limits);
+        tokio::spawn(table.clone().sweep_for_ever());
         let (over_limit, closing, answered, tasks) = Default::default();
-        Ok(Self {
-            app: app.clone(),
-            permits: Arc::new(Semaphore::new(allowed)),
-            over_limit,
-            most_over_limit,
-            closing,
-            answered,
-            tasks,
-        })
+        Ok(Self { app: app.clone(), table, over_limit, most_over_limit, closing, answered, tasks })
     }
 
     /// Serves on `port`, if there is one. `flag` is what sets it.
@@ -122,26 +116,32 @@ impl Listeners {
     }
 
     async fn start(&self, stream: TcpStream, role: Role, router: axum::Router) {
-        let permit = self.permits.clone().try_acquire_owned().ok();
-        let gate = Arc::new(Gate::new(self.app.clone(), role, router, permit.is_none()));
         // Each connection has its own token, since every poll of the connection takes its token's lock.
-        let connection = serve_connection(stream, gate, self.closing.child_token(), self.answered.clone());
+        let (activity, closing) = (Activity::new(), self.closing.child_token());
+        let permit = self.table.admit(&activity, &closing);
+        let gate = Arc::new(Gate::new(self.app.clone(), role, router, activity, permit.is_none()));
+        let connection = serve_connection(stream, gate, closing, self.answered.clone());
         let connection = async {
             if let Err(error) = connection.await {
                 tracing::debug!("a connection ended badly: {error}");
             }
         };
-        if let Some(permit) = permit {
-            self.tasks.spawn(async {
-                connection.await;
-                drop(permit);
-            });
-            return;
-        }
-        let task = self.tasks.spawn(timeout(OVER_LIMIT_LIFETIME, connection));
+        let surplus = match permit {
+            Some(mut permit) => {
+                let (id, displaced) = (permit.id, permit.displaced.take());
+                let task = self.tasks.spawn(async {
+                    connection.await;
+                    drop(permit);
+                });
+                self.table.set_task(id, task.abort_handle());
+                displaced
+            }
+            None => Some(self.tasks.spawn(timeout(OVER_LIMIT_LIFETIME, connection)).abort_handle()),
+        };
+        let Some(surplus) = surplus else { return };
         let oldest = {
             let mut over_limit = self.over_limit.lock();
-            over_limit.push_back(task.abort_handle());
+            over_limit.push_back(surplus);
             (over_limit.len() > self.most_over_limit).then(|| over_limit.pop_front()).flatten()
         };
         oldest.inspect(AbortHandle::abort);

@@ -1,5 +1,10 @@
 //! Sockets, connections, and the checks that every request passes before its route.
 
-pub mod connection;
+pub mod activity;
+mod connection;
 pub mod gate;
+mod http2_frames;
 pub mod listener;
+mod stream;
+mod table;
+mod watchdog;

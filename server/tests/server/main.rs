@@ -21,6 +21,7 @@ mod models {
 
 mod operations {
     mod access;
+    mod connections;
     mod lifecycle;
     mod limits;
     mod soak;

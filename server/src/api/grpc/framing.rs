@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use jitney_protocol::grpc_frames::{self, Event, Frames};
 use prost::Message;
-use tokio::time::timeout;
 
 use crate::{
-    api::compression::Coding,
+    api::{
+        compression::Coding,
+        paced_body::{Pacer, next_chunk},
+    },
     base::{
         failure::{Cause, Failure},
         memory::Lease,
@@ -38,50 +39,46 @@ impl Messages {
 
     /// The next message, decompressed. `None` at the end of the stream.
     pub async fn next(&mut self) -> Option<Result<(Bytes, Lease), Failure>> {
-        let (limit, mut lease) = (self.limit, None);
+        let mut lease = self.app.common_account.lease();
+        let mut pacer = Pacer::new(self.app.config.limits.body_timeout);
         loop {
-            match self.frames.next_event() {
-                Some(Event::Starts { length, has_arrived }) => {
-                    let lease = lease.insert(self.app.common_account.lease());
-                    // A message that has fully arrived allocates nothing more. Its model's account checks it later.
-                    let admitted = match (length > limit, has_arrived) {
-                        (true, _) => Err(Failure::too_large(limit)),
-                        (false, true) => Ok(()).map(|()| lease.set(length)),
-                        (false, false) => lease.grow(length),
-                    };
-                    if let Err(failure) = admitted {
-                        self.frames.skip();
-                        return Some(Err(failure));
-                    }
+            let admitted = match self.frames.next_event() {
+                Some(Event::Starts { length, .. }) if length > self.limit => {
+                    Err(Failure::too_large(self.limit))
                 }
-                Some(Event::Message { bytes, is_compressed }) => {
-                    let lease = lease.expect("a message starts before it ends");
-                    return Some(if is_compressed {
-                        self.inflate(&bytes, lease).await
-                    } else {
-                        Ok((bytes, lease))
-                    });
-                }
+                // A message that has fully arrived allocates nothing more. Its model's account checks it later.
+                Some(Event::Starts { length, has_arrived: true }) => Ok(()).map(|()| lease.set(length)),
+                Some(Event::Starts { has_arrived: false, .. }) => self.count_what_has_come(&mut lease),
+                Some(Event::Message { bytes, is_compressed: false }) => return Some(Ok((bytes, lease))),
+                Some(Event::Message { bytes, .. }) => return Some(self.inflate(&bytes, lease).await),
                 None => {
-                    if let Err(failure) = self.read_more().await {
+                    if let Err(failure) = self.read_more(&mut pacer, &lease).await {
                         (self.body, self.frames) = Default::default();
                         return failure.map(Err);
                     }
+                    self.count_what_has_come(&mut lease)
                 }
+            };
+            if let Err(failure) = admitted {
+                self.frames.skip();
+                return Some(Err(failure));
             }
         }
     }
 
+    fn count_what_has_come(&self, lease: &mut Lease) -> Result<(), Failure> {
+        self.frames.progress().map_or(Ok(()), |(arrived, length)| lease.grow_towards(arrived, length))
+    }
+
     /// `Err(None)` is the normal end of the stream.
-    async fn read_more(&mut self) -> Result<(), Option<Failure>> {
-        let (is_in_a_message, pause) = (self.frames.is_in_a_message(), self.app.config.limits.body_timeout);
-        let frame = match self.may_idle && !is_in_a_message {
-            true => self.body.frame().await,
-            false => timeout(pause, self.body.frame()).await.map_err(|_| Failure::stalled(pause))?,
+    async fn read_more(&mut self, pacer: &mut Pacer, lease: &Lease) -> Result<(), Option<Failure>> {
+        let is_in_a_message = self.frames.is_in_a_message();
+        let chunk = match self.may_idle && !is_in_a_message {
+            true => next_chunk(&mut self.body).await,
+            false => pacer.next(&mut self.body, lease).await?,
         };
         let cut_short = || Failure::new(Cause::Invalid, "the stream ended in the middle of a message");
-        let frame = frame.and_then(Result::ok).ok_or_else(|| is_in_a_message.then(cut_short))?;
-        self.frames.feed(frame.into_data().unwrap_or_default());
+        self.frames.feed(chunk.and_then(Result::ok).ok_or_else(|| is_in_a_message.then(cut_short))?);
         Ok(())
     }
 

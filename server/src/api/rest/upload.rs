@@ -13,11 +13,12 @@ use http::{
     header::{ACCEPT_ENCODING, CONTENT_ENCODING, EXPECT},
 };
 use http_body_util::BodyExt;
+use jitney_protocol::buffer;
 use tokio::time::timeout;
 
 use super::reply::reply;
 use crate::{
-    api::compression::Coding,
+    api::{compression::Coding, paced_body::Pacer},
     base::{
         failure::{Cause, Failure},
         memory::Lease,
@@ -45,46 +46,40 @@ impl Upload {
         Self { headers: parts.headers, body, is_sending, is_http1 }
     }
 
-    /// Adds the body to the `lease` before it allocates for it.
+    /// Counts the body in `lease`, which must be empty, as it arrives.
     pub async fn read(&mut self, app: &App, lease: &mut Lease) -> Result<Bytes, Failure> {
-        let (limit, pause) = (app.max_request_size(), app.config.limits.body_timeout);
+        let (limit, mut pacer) = (app.max_request_size(), Pacer::new(app.config.limits.body_timeout));
         let coding = Coding::of_request(self.headers.get(CONTENT_ENCODING))?;
         let announced = usize::try_from(self.body.size_hint().lower()).unwrap_or(usize::MAX);
         if announced > limit {
             return Err(Failure::too_large(limit));
         }
-        lease.grow(announced)?;
+        lease.grow_towards(0, announced)?;
 
         let mut whole = Vec::new();
         let mut only = None;
         while only.is_none()
-            && let Some(frame) = timeout(pause, self.body.frame()).await.map_err(|_| self.give_up(pause))?
+            && let Some(chunk) =
+                pacer.next(&mut self.body, lease).await.inspect_err(|_| self.is_sending = false)?
         {
             let cut_short =
                 |error| Failure::new(Cause::Invalid, format!("the body could not be read: {error}"));
-            let chunk = frame.map_err(cut_short)?.into_data().unwrap_or_default();
+            let chunk = chunk.map_err(cut_short)?;
             let length = whole.len() + chunk.len();
             self.is_sending |= self.is_http1;
             if length > limit {
                 return Err(Failure::too_large(limit));
-            } else if whole.is_empty() && announced > 0 && chunk.len() == announced {
+            }
+            lease.grow_towards(length, announced.max(length))?;
+            if whole.is_empty() && announced > 0 && chunk.len() == announced {
                 only = Some(chunk);
             } else {
-                if length > lease.bytes() {
-                    lease.grow(length.next_power_of_two().min(limit) - lease.bytes())?;
-                }
-                whole.reserve_exact(lease.bytes() - whole.len());
-                whole.extend_from_slice(&chunk);
+                buffer::append(&mut whole, &chunk, announced);
             }
         }
         self.is_sending = false;
         let body = only.unwrap_or_else(|| whole.into());
         coding.map_or(Ok(body.clone()), |coding| coding.decompress(&body, limit, lease))
-    }
-
-    fn give_up(&mut self, pause: Duration) -> Failure {
-        self.is_sending = false;
-        Failure::stalled(pause)
     }
 
     pub fn reply_coding(&self) -> Option<Coding> {

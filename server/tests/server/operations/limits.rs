@@ -14,8 +14,9 @@ const BODY: &str = r#"{"instances": [[1]]}"#;
 async fn one_models_flood_of_large_bodies_is_refused_unread_and_leaves_room_for_another() {
     let server = Server::start(&[("m", DOUBLE), ("other", DOUBLE)], "--memory-budget 16MiB").await;
     assert_contains(&server.log(), "lowers `max_request_size` to 6291456");
-    let held = join_all((0..2).map(|_| server.begin(head(PREDICT, 6 << 20)))).await;
-    eventually(f64::from(12 << 20), async || server.metric("request_memory_bytes").await).await;
+    let held =
+        join_all((0..2).map(|_| server.begin(head(PREDICT, 6 << 20) + &" ".repeat((6 << 20) - 1)))).await;
+    eventually(f64::from((12 << 20) - 2), async || server.metric("request_memory_bytes").await).await;
 
     let refusal = read_some(&mut server.begin(head(PREDICT, 6 << 20)).await).await;
     assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("`memory_budget`"), "{refusal}");
@@ -68,23 +69,6 @@ async fn past_the_connection_limit_health_answers_and_the_rest_is_refused() {
     }
     drop(admitted);
     eventually(200, async || server.post(PREDICT, BODY).await.status.as_u16()).await;
-}
-
-#[tokio::test]
-async fn slow_headers_and_bodies_are_cut_off_but_an_idle_connection_is_not() {
-    let server = Server::start(&[("m", DOUBLE)], "--header-timeout 500ms --body-timeout 500ms").await;
-    let whole = head(PREDICT, BODY.len()) + BODY;
-    let [mut kept, mut second_request] = [server.begin(&whole).await, server.begin(&whole).await];
-    for socket in [&mut kept, &mut second_request] {
-        assert_contains(&read_some(socket).await, "200 OK");
-    }
-    second_request.write_all(b"POST /").await.unwrap();
-    for mut slow in [second_request, server.begin("").await, server.begin("POST /v2").await] {
-        assert_eq!(read_some(&mut slow).await, "");
-    }
-    assert_contains(&read_some(&mut server.begin(head(PREDICT, 9) + "{").await).await, "408 Request Timeout");
-    kept.write_all(whole.as_bytes()).await.unwrap();
-    assert_contains(&read_some(&mut kept).await, "200 OK");
 }
 
 #[tokio::test]
