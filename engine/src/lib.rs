@@ -14,4 +14,4 @@ pub use device::Device;
 pub use fault::{Fault, FaultKind};
 pub use program::{Program, Variant};
 pub use session::{Cancel, Inputs, Interrupt, Session};
-pub use variant::{Precision, Rewrite, Trusted};
+pub use variant::{Precision, Reading, Rewrite, Trusted};

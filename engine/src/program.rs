@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Analysis, Axis, Device, Fault, InputShape, Rewrite, Session, SizeEffect};
+use crate::{Analysis, Axis, Device, Fault, InputShape, Reading, Rewrite, Session, SizeEffect};
 
 /// A model's bytes or code. It is sealed at load, so it gives the same answers whatever is on disk later.
 pub trait Program: Send + Sync {
@@ -25,6 +25,12 @@ pub trait Program: Send + Sync {
     /// Equivalent programs that may be faster, in the order in which to try them. A variant has variants of its own.
     fn variants(&self) -> Vec<Variant> {
         Vec::new()
+    }
+
+    /// A variant with one more optional input, after all the others. A run that sets it to true computes only what
+    /// the `reading` needs: its output may end after the first token, and the other outputs may hold anything.
+    fn with_shortcut(&self, _reading: &Reading) -> Option<Arc<dyn Program>> {
+        None
     }
 
     /// Words that it knows. A text model gives one answer to all unknown words, which would show the probe nothing.

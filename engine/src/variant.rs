@@ -25,3 +25,11 @@ pub enum Trusted {
     /// Every float input is at most this in magnitude, and every output is finite. Other runs go to the original.
     UpTo(f32),
 }
+
+/// What a task reads of a model's outputs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reading {
+    pub output: String,
+    /// Whether it reads only the first position of that output's second axis.
+    pub first_token: bool,
+}

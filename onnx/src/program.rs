@@ -6,7 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use jitney_engine::{Analysis, Axis, Device, Fault, InputShape, Program, Session, SizeEffect, Variant};
+use jitney_engine::{
+    Analysis, Axis, Device, Fault, InputShape, Program, Reading, Session, SizeEffect, Variant,
+};
 use tempfile::TempDir;
 
 use crate::{
@@ -102,6 +104,10 @@ impl Program for OnnxProgram {
             Variant { rewrite, build: Box::new(build) }
         };
         passes::PASSES.iter().map(offer).collect()
+    }
+
+    fn with_shortcut(&self, reading: &Reading) -> Option<Arc<dyn Program>> {
+        passes::add_shortcut(&self.graph, reading).map(|graph| Arc::new(self.rewritten(|_| graph)) as _)
     }
 
     fn vocabulary(&self) -> Vec<String> {

@@ -5,5 +5,6 @@ mod sizes;
 
 pub use rows::RowFlow;
 pub use sizes::size_effect;
+pub(crate) use sizes::{IR_WITH_DEFAULTS, Shapes, Size, position};
 
 const UNREADABLE: &str = "its operators cannot be read from a file in this format";

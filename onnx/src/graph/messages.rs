@@ -102,6 +102,10 @@ fn decode<const N: usize, T: Into<f64>>(raw: &[u8], read: fn([u8; N]) -> T) -> i
 }
 
 impl Value {
+    pub fn tensor_type(&self) -> Option<&TensorType> {
+        self.kind.as_ref()?.tensor.as_ref()
+    }
+
     pub fn tensor_type_mut(&mut self) -> Option<&mut TensorType> {
         self.kind.as_mut()?.tensor.as_mut()
     }

@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use messages::{Model, Node, text};
+pub(crate) use order::names_read;
 use prost::Message;
 
 /// This many are enough to make varied text from.

@@ -31,8 +31,9 @@ pub(super) fn sort(nodes: &mut Vec<Node>) {
     }
 }
 
-/// A subgraph can read any tensor from outside by name.
-fn names_read(node: &Node) -> Vec<Bytes> {
+/// Its inputs, and then what its subgraphs read. A subgraph can read any tensor from outside by name.
+pub(crate) fn names_read(node: &Node) -> Vec<Bytes> {
     let inner = node.subgraphs().flat_map(|subgraph| &subgraph.nodes).flat_map(names_read);
-    node.inputs.iter().cloned().chain(inner).collect()
+    let returned = node.subgraphs().flat_map(|subgraph| &subgraph.outputs).filter_map(|it| it.name.clone());
+    node.inputs.iter().cloned().chain(inner).chain(returned).collect()
 }

@@ -1,10 +1,14 @@
 //! The changes that Jitney makes to a graph, in memory only.
 
 mod batch_axis;
+mod new_nodes;
+mod one_token;
+mod shortcut;
 mod zipmap;
 
 pub use batch_axis::free_batch_axis;
-use jitney_engine::Rewrite;
+use jitney_engine::{Precision, Rewrite, Trusted};
+pub(crate) use shortcut::add_shortcut;
 pub use zipmap::remove_zipmaps;
 
 use crate::Graph;
@@ -17,4 +21,7 @@ pub(crate) struct Pass {
 }
 
 /// They are tried in this order, and each is given the graph that the earlier winners left. Exact ones come first.
-pub(crate) const PASSES: &[Pass] = &[];
+pub(crate) const PASSES: &[Pass] = &[Pass {
+    rewrite: Rewrite { name: "one token", precision: Precision::Exact, trusted: Trusted::Always },
+    apply: one_token::apply,
+}];

@@ -13,6 +13,7 @@ mod arithmetic;
 mod fact;
 mod indexing;
 mod layers;
+mod shapes;
 mod shaping;
 mod size;
 mod step;
@@ -20,7 +21,10 @@ mod tracer;
 
 use fact::{Fact, Leak, MOST_VALUES};
 use jitney_engine::{Axis, Extent, InputShape, SizeEffect};
-use size::{Size, UNKNOWN};
+pub(crate) use shapes::{IR_WITH_DEFAULTS, Shapes};
+pub(crate) use size::Size;
+use size::UNKNOWN;
+pub(crate) use step::position;
 use tracer::Tracer;
 
 use crate::Graph;

@@ -14,7 +14,7 @@ fn steps(point: usize) -> usize {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Size {
+pub(crate) enum Size {
     Fixed(f64),
     Curve(Rc<Curve>),
     /// It cannot be worked out, but it is known whether it may follow the traced size.
@@ -25,7 +25,7 @@ pub(super) enum Size {
 
 /// A value for each traced size. They are not all the same.
 #[derive(Debug)]
-pub(super) struct Curve {
+pub(crate) struct Curve {
     values: Vec<f64>,
     smooth_up_to: OnceCell<Option<usize>>,
 }
@@ -35,6 +35,12 @@ pub(super) const UNKNOWN: Size = Size::Unknown { varies: false };
 impl Size {
     pub fn traced(smallest: usize) -> Self {
         Self::from_fn(|point| (smallest + steps(point)) as f64)
+    }
+
+    /// Sizes from 1 to 8,192, with as many small ones as large, which follow no rule but their `seed`.
+    pub fn arbitrary(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        Self::from_fn(|_| (13.0 * rng.f64()).exp2().floor())
     }
 
     fn from_fn(value: impl FnMut(usize) -> f64) -> Self {

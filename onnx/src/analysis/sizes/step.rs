@@ -150,7 +150,7 @@ impl Step<'_> {
 }
 
 /// An index that counts from the end if it is negative. `None` if it is out of range.
-pub(super) fn position(index: i64, count: usize) -> Option<usize> {
+pub(crate) fn position(index: i64, count: usize) -> Option<usize> {
     usize::try_from(if index < 0 { index + count as i64 } else { index }).ok().filter(|&at| at < count)
 }
 

@@ -46,15 +46,23 @@ impl<'g> Tracer<'g> {
         Leak::worst(main.outputs.iter().zip(outputs).map(leak))
     }
 
+    /// What is known of the main graph's tensors. Nothing is of a branch's outputs, since sizes may choose another.
+    pub fn facts(mut self, inputs: impl Iterator<Item = (Bytes, Fact)>) -> HashMap<Bytes, Fact> {
+        let (main, mut scope) = (self.graph.main(), Scope::default());
+        scope.enter(main, inputs);
+        for node in main.nodes.iter().filter(|node| node.subgraphs().next().is_none()) {
+            self.visit(node, &mut scope);
+        }
+        scope.facts
+    }
+
     fn visit_graph(
         &mut self,
         graph: &messages::Graph,
         scope: &mut Scope,
         inputs: impl Iterator<Item = (Bytes, Fact)>,
     ) -> Vec<Fact> {
-        let constant =
-            |tensor: &messages::Tensor| (tensor.name.clone().unwrap_or_default(), Fact::constant(tensor));
-        scope.facts.extend(graph.initializers.iter().map(constant).chain(inputs));
+        scope.enter(graph, inputs);
         graph.nodes.iter().for_each(|node| self.visit(node, scope));
         graph.outputs.iter().map(|output| scope.fact(output.name())).collect()
     }
@@ -134,6 +142,12 @@ impl<'g> Tracer<'g> {
 }
 
 impl Scope {
+    fn enter(&mut self, graph: &messages::Graph, inputs: impl Iterator<Item = (Bytes, Fact)>) {
+        let constant =
+            |tensor: &messages::Tensor| (tensor.name.clone().unwrap_or_default(), Fact::constant(tensor));
+        self.facts.extend(graph.initializers.iter().map(constant).chain(inputs));
+    }
+
     fn fact(&self, name: &[u8]) -> Fact {
         self.facts.get(name).cloned().unwrap_or_default()
     }
