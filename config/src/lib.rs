@@ -21,4 +21,4 @@ pub use read::ServeArgs;
 pub use resolve::Setup;
 pub use settings::{Origins, SETTINGS, Setting};
 pub use spec::*;
-pub use value::{ConfigError, Device, Origin, Pooling};
+pub use value::{ConfigError, Device, Origin, Pooling, Precision};

@@ -1,13 +1,14 @@
 //! Loads and probes models, connects each to its queue, and keeps the wanted versions loaded.
 //!
 //! This crate is internal to Jitney. It knows nothing of routes or sockets. Each folder uses only those before it:
-//! `artifact`, `binding`, `probe`, `tasks`, `servable`, `load` and `catalog`.
+//! `artifact`, `binding`, `probe`, `rewrite`, `tasks`, `servable`, `load` and `catalog`.
 
 mod artifact;
 mod binding;
 mod catalog;
 mod load;
 mod probe;
+mod rewrite;
 mod servable;
 mod tasks;
 
@@ -16,6 +17,7 @@ pub use jitney_engine::{Fault, FaultKind};
 pub use jitney_onnx::library as runtime;
 pub use load::LoadError;
 pub use probe::{Decision, Verdict};
+pub use rewrite::{Difference, Gain, Outcome, Rewrites};
 pub use servable::{Answer, Call, CallError, Inputs, Model, Placement, Servable, gpu_fault, usable_cores};
 pub use tasks::{
     Part,

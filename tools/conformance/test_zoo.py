@@ -1,6 +1,8 @@
 """Real models, served with no configuration, under concurrent callers whose inputs differ widely."""
 
+import json
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,7 @@ import tritonclient.grpc
 from huggingface_hub import hf_hub_download
 
 from tools.conformance.triton_calls import infer
-from tools.harness.paths import ROOT
+from tools.harness.paths import JITNEY, ROOT
 from tools.harness.reference import Reference, assert_same
 from tools.harness.server import serve
 
@@ -119,3 +121,43 @@ def test_every_caller_gets_the_answer_that_it_would_get_alone(model):
             assert_same(
                 reply[name], output, 1e-4 * max(1, np.abs(output).max()) if output.dtype.kind == "f" else 0
             )
+
+
+def padded_tokens(random):
+    ids = random.integers(5, 1000, (3, random.integers(2, 40)))
+    lengths = random.integers(1, ids.shape[1] + 1, (3, 1))
+    return {"input_ids": ids, "attention_mask": (np.arange(ids.shape[1]) < lengths).astype(np.int64)}
+
+
+def small_images(random):
+    return {"pixel_values": random.standard_normal((2, 3, 64, 64), np.float32)}
+
+
+# For each: how to make a request, and whether it reads only one token. A number in a name is the opset.
+CLASSIFIERS = {
+    "distilbert": (lambda random: tokens(random, 16), True),
+    "bert_11": (padded_tokens, True),
+    "distilbert_14": (padded_tokens, True),
+    "roberta_17": (padded_tokens, True),
+    "roberta_21": (padded_tokens, True),
+    "llama_20": (padded_tokens, True),
+    "vit_13": (small_images, True),
+    "vit_18": (small_images, True),
+    "every_token_17": (padded_tokens, False),
+}
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_a_classifier_computes_one_token_and_gives_the_answers_of_its_file(model):
+    make_request, reads_one_token = CLASSIFIERS[model]
+    path = ROOT / f".venvs/zoo-models/{model}.onnx"
+    rewrites = json.loads(subprocess.check_output([JITNEY, "inspect", "--json", path]))["rewrites"]
+    assert [it["proved"] for it in rewrites if it["name"] == "one token"] == [True] * reads_one_token, (
+        rewrites
+    )
+
+    reference = Reference(path)
+    with serve(f"{model}={path}") as server:
+        for seed in range(8):
+            request = make_request(np.random.default_rng(seed))
+            reference.check(request, infer(tritonclient.grpc, server.address, model, request), 1e-4)

@@ -42,7 +42,7 @@ CONFORMANCE = {
         "Real models with no configuration",
         "conformance/test_zoo.py",
         "tritonclient",
-        exports="export_zoo.py",
+        exports="export_zoo.py small_transformers.py",
     ),
     "kserve": suite("The kserve SDK", "conformance/test_kserve.py", "kserve"),
     "tf_serving": suite("TF Serving's own stubs", "conformance/test_tf_serving.py", "tf_serving"),

@@ -12,7 +12,7 @@ use crate::{
         Config, Constants, DEFAULT_POOL, Membership, PoolConfig, QueueConfig, SampleInputs, ServerConfig,
         TextConfig, pool_name,
     },
-    value::{ConfigError, Device},
+    value::{ConfigError, Device, Precision},
 };
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -151,6 +151,15 @@ fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigE
         origin_of(error.setting).error(format_args!("for model `{}`, {error}", model.name))
     })?;
 
+    let optimize = stack.boolean(OPTIMIZE).unwrap_or(true);
+    let precision = if stack.is(PRECISION, "int8") { Precision::Int8 } else { Precision::Exact };
+    if precision == Precision::Int8 && !optimize {
+        return Err(origin_of(PRECISION.name).error(format_args!(
+            "for model `{}`, `precision` is int8, but `optimize` is false, which runs the file as it is; leave one out",
+            model.name
+        )));
+    }
+
     let constants = |setting: &'static Setting| {
         Some(Constants { values: stack.constants(setting)?, origin: origin_of(setting.name).clone() })
     };
@@ -167,6 +176,8 @@ fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigE
         merge_requests: stack.boolean(MERGE_REQUESTS),
         pad_variable_length_inputs: stack.boolean(PAD_VARIABLE_LENGTH_INPUTS),
         few_shapes: stack.boolean(FEW_SHAPES),
+        optimize,
+        precision,
         text: TextConfig::resolve(stack),
         origins: stack.origins(),
         pad_values: constants(PAD_VALUES),

@@ -131,6 +131,11 @@ settings! {
     CAPTURED_INPUTS: "captured_inputs", Queue, Kind::Constants,
         "Constant inputs that callers need not send, such as 'scale=2.0, bias=[1, 2]'";
 
+    OPTIMIZE: "optimize", Queue, Kind::Boolean,
+        "Use exact rewrites of the graph that measure faster at load; false runs the file as it is [default: true]";
+    PRECISION: "precision", Queue, Kind::Choice(&["exact", "int8"]),
+        "int8 quantises products at load where that is faster, which changes answers [default: exact]";
+
     REQUEST_TIMEOUT: "request_timeout", Queue, Kind::Duration,
         "The longest that a request may go without progress; one that is expected to is refused at once [default: 30s]";
     LATENCY_TARGET: "latency_target", Queue, Kind::Duration,

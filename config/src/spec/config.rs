@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use super::{declared::Declared, server::ServerConfig, source::Source, text::TextConfig};
 use crate::{
     settings::Origins,
-    value::{self, ConfigError, Device, Origin},
+    value::{self, ConfigError, Device, Origin, Precision},
 };
 
 pub(crate) const DEFAULT_POOL: &str = "default";
@@ -72,6 +72,8 @@ pub struct QueueConfig {
     pub pad_variable_length_inputs: Option<bool>,
     /// `None` lets the device decide.
     pub few_shapes: Option<bool>,
+    pub optimize: bool,
+    pub precision: Precision,
     pub pad_values: Option<Constants>,
     pub captured_inputs: Option<Constants>,
     pub sample_inputs: Option<SampleInputs>,

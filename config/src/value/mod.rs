@@ -6,7 +6,7 @@ mod pooling;
 mod version_policy;
 
 pub use error::{ConfigError, Origin};
-pub use jitney_engine::Device;
+pub use jitney_engine::{Device, Precision};
 pub(crate) use kind::{Kind, Value, from_json, text};
 pub use pooling::Pooling;
 pub(crate) use version_policy::{VersionPolicy, version_number};

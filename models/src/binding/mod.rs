@@ -2,13 +2,15 @@
 
 pub(crate) mod given_inputs;
 pub(crate) mod layout;
+pub(crate) mod shortcut;
 
 use std::sync::Arc;
 
 use jitney_batcher::Request;
-use jitney_engine::{Cancel, Device, Fault, Session};
+use jitney_engine::{Cancel, Device, Fault, Inputs, Session};
 use jitney_tensor::{Dim, Signature, SignatureError, Tensor, TensorSpec};
 use layout::Layout;
+use shortcut::TaskReading;
 
 /// A session, with its captured inputs and what the probe found about its rows.
 #[derive(Clone)]
@@ -25,6 +27,15 @@ pub(crate) struct Binding {
     constants: Vec<Tensor>,
     /// `None` if every request runs alone.
     pub layout: Option<Layout>,
+    /// If it is set, `positions` ends with an input that callers do not see, which makes a run compute only this.
+    shortcut: Option<TaskReading>,
+}
+
+/// Who reads a request's outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Tensors,
+    Task,
 }
 
 /// How a request holds its tensors.
@@ -55,12 +66,35 @@ impl Binding {
         positions.extend((signature.inputs.len()..all.len()).filter(is_free));
         let accepted = with_inputs(&positions);
         let constants = captured.iter().map(|(_, constant)| constant.clone()).collect();
-        Self { session, required, exported: accepted.clone(), accepted, positions, constants, layout: None }
+        Self {
+            session,
+            required,
+            exported: accepted.clone(),
+            accepted,
+            positions,
+            constants,
+            layout: None,
+            shortcut: None,
+        }
     }
 
     /// The same binding, on another session of the same program.
     pub fn on(&self, session: Arc<dyn Session>) -> Self {
         Self { session, ..self.clone() }
+    }
+
+    /// For a session of a [program with a shortcut](jitney_engine::Program::with_shortcut).
+    pub fn with_shortcut(mut self, reading: TaskReading) -> Self {
+        self.positions.push(self.positions.len());
+        Self { shortcut: Some(reading), ..self }
+    }
+
+    pub fn shortcut(&self) -> Option<TaskReading> {
+        self.shortcut
+    }
+
+    pub fn session(&self) -> &Arc<dyn Session> {
+        &self.session
     }
 
     /// The required inputs, and the outputs.
@@ -97,6 +131,19 @@ impl Binding {
         self.session.run(&self.place(inputs.iter().chain(&self.constants).enumerate()), &Cancel::default())
     }
 
+    /// As [`call`](Self::call), but it takes the shortcut if there is one.
+    pub fn call_for_task(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Fault> {
+        let switch = self.switch(Caller::Task);
+        let last = switch.iter().map(|switch| (self.accepted.inputs.len(), switch));
+        let placed = self.place(inputs.iter().chain(&self.constants).enumerate().chain(last));
+        self.session.run(&placed, &Cancel::default())
+    }
+
+    /// The value that makes a run take the shortcut.
+    fn switch(&self, caller: Caller) -> Option<Tensor> {
+        self.shortcut.filter(|_| caller == Caller::Task).map(|_| Tensor::scalar(true))
+    }
+
     /// `example` holds the required inputs.
     pub fn release_memory(&self, example: &[Tensor]) -> Result<(), Fault> {
         self.session.release_memory(&self.place(example.iter().chain(&self.constants).enumerate()))
@@ -128,16 +175,21 @@ impl Binding {
     }
 
     /// Checks named tensors, and makes a request that is merged only if it is like those that the probe tried.
-    pub fn request(&self, named: Vec<(String, Tensor)>) -> Result<(Request, Form), SignatureError> {
-        let (inputs, optional) = self.bind(named)?;
+    pub fn request(
+        &self,
+        named: Vec<(String, Tensor)>,
+        caller: Caller,
+    ) -> Result<(Request, Form), SignatureError> {
+        let (inputs, mut optional) = self.bind(named)?;
         // The probe has not seen a caller's own value for an optional input.
         if let Some(layout) = &self.layout
             && optional.iter().all(Option::is_none)
             && layout.was_probed_like(&inputs)
             && self.has_rows_to_merge(layout, &inputs)?
         {
-            return Ok((merged_request(layout, inputs), Form::Merged));
+            return Ok((merged_request(layout, inputs, self.switch(caller)), Form::Merged));
         }
+        optional.extend(self.switch(caller).map(Some));
         Ok((self.lone_request(inputs, optional), Form::Alone))
     }
 
@@ -181,30 +233,47 @@ impl Binding {
         if form == Form::Alone {
             let (indices, inputs) = batch.split_last().expect("a request that runs alone lists its inputs");
             let placed = self.place(indices.values::<u64>()?.iter().map(|&at| at as usize).zip(inputs));
-            return self.session.run(&placed, cancel);
+            return self.run_placed(&placed, None, cancel);
         }
         let layout = self.layout.as_ref().expect("only a binding with a layout merges requests");
         let axes = &layout.inputs.0;
         let batched = (0..axes.len()).filter(|&at| axes[at].is_some());
         let whole = (0..axes.len()).filter(|&at| axes[at].is_none());
         let captured = (axes.len()..).zip(&self.constants);
-        let mut placed = self.place(batched.chain(whole).zip(batch).chain(captured));
+        let switch = [self.accepted.inputs.len()];
+        let mut placed = self.place(batched.chain(whole).chain(switch).zip(batch).chain(captured));
         for (&position, axis) in self.positions.iter().zip(axes) {
             if let (Some(input), Some(axis @ 1..)) = (&mut placed[position], *axis) {
                 *input = input.front_to_axis(axis)?;
             }
         }
-        let mut outputs = self.session.run(&placed, cancel)?;
-        layout.outputs.to_rows_first(&mut outputs)?;
+        self.run_placed(&placed, Some(layout), cancel)
+    }
+
+    /// `layout` is a merged run's, whose outputs are turned rows first.
+    fn run_placed(
+        &self,
+        placed: &Inputs,
+        layout: Option<&Layout>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Tensor>, Fault> {
+        let mut outputs = self.session.run(placed, cancel)?;
+        if let (Some(reading), Some(Some(_))) = (self.shortcut, placed.last())
+            && let Some(ids) = &placed[self.positions[reading.ids]]
+        {
+            return Ok(reading.fill_in(outputs, ids, layout)?);
+        }
+        layout.map_or(Ok(()), |layout| layout.outputs.to_rows_first(&mut outputs))?;
         Ok(outputs)
     }
 }
 
-fn merged_request(layout: &Layout, mut inputs: Vec<Tensor>) -> Request {
+/// A `switch` is captured, so that runs which take the shortcut hold no caller who needs every output.
+fn merged_request(layout: &Layout, mut inputs: Vec<Tensor>, switch: Option<Tensor>) -> Request {
     layout.inputs.to_rows_first(&mut inputs).expect("each input has its batch axis");
     let may_pad = layout.lengths.mask_allows_padding(&inputs);
     let mut axes = layout.inputs.0.iter();
-    let whole: Vec<_> = inputs.extract_if(.., |_| axes.next() == Some(&None)).collect();
+    let whole: Vec<_> = inputs.extract_if(.., |_| axes.next() == Some(&None)).chain(switch).collect();
 
     let request =
         if whole.is_empty() { Request::new(inputs) } else { Request::new(inputs).with_captured(whole) };

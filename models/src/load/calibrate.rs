@@ -11,7 +11,7 @@ use jitney_tensor::Tensor;
 
 use super::{error::LoadError, loader::Loader};
 use crate::{
-    binding::{Binding, layout::Layout},
+    binding::{Binding, Caller, layout::Layout},
     probe::Probed,
     servable::{Sessions, WorkerFunction},
 };
@@ -79,7 +79,9 @@ impl Loader<'_> {
         let signature = binding.signature().clone();
         let mut queue = (self.pool.add_queue(format!("{}#{}", self.config.batching_queue, self.serial)))
             .empty_outputs(move |inputs| signature.empty_outputs(inputs));
-        if let Some((request, _)) = example.and_then(|example| binding.request(binding.named(example)).ok()) {
+        if let Some((request, _)) =
+            example.and_then(|example| binding.request(binding.named(example), Caller::Tensors).ok())
+        {
             queue = queue.measure_with(request);
         }
         if binding.is_on_gpu() {
@@ -106,7 +108,7 @@ impl Loader<'_> {
 }
 
 /// Whether a model should have a second session, with more threads, for lone callers.
-fn gains_from_idle_cores(Probed { program, binding, example, .. }: &Probed) -> bool {
+pub(super) fn gains_from_idle_cores(Probed { program, binding, example, .. }: &Probed) -> bool {
     let Ok(example) = example else { return false };
     let is_long = |_| {
         let started = Instant::now();

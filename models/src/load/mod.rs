@@ -3,8 +3,9 @@
 mod calibrate;
 mod error;
 mod loader;
+mod optimize;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use calibrate::Calibrated;
 pub use error::LoadError;
@@ -20,6 +21,7 @@ use crate::{
     artifact::ModelFile,
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
+    rewrite::Rewrites,
     servable::{Loaded, PublicSignature, Queued},
     tasks::text::{NoText, Runnable, TextModel},
 };
@@ -30,12 +32,15 @@ impl Loader<'_> {
     pub fn load(&self, observer: impl Observer) -> Result<Loaded, LoadError> {
         let (file, program) = self.fetch()?;
         let program = self.rewrite(program);
+        let started = Instant::now();
         let binding = self.open(&*program)?;
-        let probed = self.probe(program, binding)?;
+        let open_time = started.elapsed();
+        let mut probed = self.probe(program, binding)?;
         let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
         let text = self.find_task(&file, &probed.binding)?;
+        let rewrites = self.optimize(&mut probed, text.as_deref().ok(), open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;
-        Ok(self.assemble(&file, probed, public, text, calibrated))
+        Ok(self.assemble(&file, probed, public, text, rewrites, calibrated))
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.
@@ -105,6 +110,7 @@ impl Loader<'_> {
         Probed { verdict, example, .. }: Probed,
         public: PublicSignature,
         text: Result<Arc<TextModel>, NoText>,
+        rewrites: Rewrites,
         Calibrated { sessions, queue, settings, lone_caller_threads }: Calibrated,
     ) -> Loaded {
         Loaded {
@@ -113,6 +119,7 @@ impl Loader<'_> {
             settings,
             verdict,
             text,
+            rewrites,
             classes: self.classes(file),
             example: example.ok(),
             shared_name: self.pool.shared_name().into(),

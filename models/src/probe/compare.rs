@@ -3,7 +3,7 @@
 use jitney_tensor::{DataType, Tensor, numbers::to_f64};
 
 /// For each output, how far apart two of its floats may be.
-pub(super) struct Tolerance(Vec<f64>);
+pub(crate) struct Tolerance(Vec<f64>);
 
 impl Tolerance {
     /// For runs that differ only in other rows' values. The same kernels then do the same sums.

@@ -16,5 +16,6 @@ mod sizes;
 mod tests;
 mod verdict;
 
+pub(crate) use compare::Tolerance;
 pub(crate) use search::{Probe, Probed};
 pub use verdict::{Decision, Verdict};

@@ -9,6 +9,7 @@ use jitney_tensor::{Signature, Tensor, TensorSpec};
 use super::{call::Servable, placement::Placement, queued::Queued};
 use crate::{
     probe::Verdict,
+    rewrite::Rewrites,
     tasks::text::{NoText, TextModel, TextTask},
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Loaded {
     pub settings: Settings,
     pub verdict: Verdict,
     pub text: Result<Arc<TextModel>, NoText>,
+    pub rewrites: Rewrites,
     pub classes: BTreeMap<String, Vec<String>>,
     pub example: Option<Vec<Tensor>>,
     pub shared_name: String,
@@ -72,6 +74,10 @@ impl Model {
 
     pub fn verdict(&self) -> &Verdict {
         &self.loaded.verdict
+    }
+
+    pub fn rewrites(&self) -> &Rewrites {
+        &self.loaded.rewrites
     }
 
     /// `None` if it takes no text.

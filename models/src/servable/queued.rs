@@ -10,7 +10,10 @@ use super::{
     public_signature::PublicSignature,
     worker::Sessions,
 };
-use crate::{binding::Form, tasks::Part};
+use crate::{
+    binding::{Caller, Form},
+    tasks::Part,
+};
 
 pub(crate) struct Queued {
     pub public: PublicSignature,
@@ -53,18 +56,19 @@ impl Queued {
         &self,
         Call { inputs, priority, deadline }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
-        let request = |inputs| {
-            let (request, form) = self.sessions.binding.request(inputs)?;
+        let request = |inputs, caller| {
+            let (request, form) = self.sessions.binding.request(inputs, caller)?;
             Ok((deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline), form))
         };
         match inputs {
             Inputs::Tensors(mut inputs) => {
                 self.public.reshape_inputs(&mut inputs)?;
-                request(inputs).map(|(request, form)| (self.queue.submit(request), Some(form)))
+                request(inputs, Caller::Tensors)
+                    .map(|(request, form)| (self.queue.submit(request), Some(form)))
             }
             Inputs::Parts(parts) => {
                 let part = |Part { inputs, finish }| {
-                    request(inputs)
+                    request(inputs, Caller::Task)
                         .map(|(request, _)| request.map_outputs(move |outputs| Ok(vec![finish(&outputs)?])))
                 };
                 Ok((self.queue.submit_parts(parts.into_iter().map(part).collect::<Result<_, _>>()?), None))

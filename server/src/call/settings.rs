@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jitney_batcher::PaddingPolicy;
-use jitney_config::{Constants, Device, Origin};
+use jitney_config::{Constants, Device, Origin, Precision};
 use jitney_models::{Chosen, ChosenBy, Model};
 use toml::Value;
 
@@ -88,6 +88,8 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("few_shapes", config.few_shapes.map(Into::into), DEFAULT),
         ("pad_variable_length_inputs", Some(model.verdict().pads().into()), PROBE),
         ("max_batch_tokens", limits.tokens.map(count), measured),
+        ("optimize", Some(config.optimize.into()), DEFAULT),
+        ("precision", (config.precision == Precision::Int8).then(|| "int8".into()), DEFAULT),
         ("request_timeout", settings.request_timeout.map(time), DEFAULT),
         ("latency_target", settings.latency_target.map(time), DEFAULT),
         ("sample_inputs", samples.map(|path| path.display().to_string().into()), DEFAULT),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
 use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
 use jitney_models::{
-    Catalog, CatalogObserver, Model, Trigger,
+    Catalog, CatalogObserver, Model, Outcome, Trigger,
     runtime::{Runtime, count_gpus},
 };
 use serde_json::{Value, json};
@@ -64,6 +64,7 @@ impl CatalogObserver for Unobserved {
 fn as_text(model: &Model) -> String {
     let mut lines = vec![format!("{} {}", model.name(), model.batching())];
     lines.extend(model.text_summary().map(|summary| format!("{} {summary}", model.name())));
+    lines.extend(model.rewrites().sentences().iter().map(|it| format!("{} {it}", model.name())));
     let signature = model.signature();
     for (heading, specs) in [
         ("Inputs", &signature.inputs[..]),
@@ -120,9 +121,24 @@ fn as_json(model: &Model) -> Value {
             "pad_variable_length_inputs": verdict.pads(),
             "padding_reason": verdict.pad_variable_length_inputs.as_ref().map(|decision| &decision.reason),
         },
+        "rewrites": model.rewrites().tried.iter().map(rewrite_as_json).collect::<Value>(),
         "cost_curve": model.queue().cost_curve().map(|curve| curve.points().iter().map(point).collect::<Value>()),
         "lone_caller_threads": model.lone_caller_threads(),
         "settings": table(settings::all(model)),
+    })
+}
+
+fn rewrite_as_json(outcome: &Outcome) -> Value {
+    let gain = outcome.result.as_ref().ok();
+    json!({
+        "name": outcome.name,
+        "summary": outcome.to_string(),
+        "proved": outcome.is_proved,
+        "used": gain.is_some(),
+        "batch_gain": gain.map(|it| it.batch),
+        "lone_caller_gain": gain.map(|it| it.lone_caller),
+        "cosine": outcome.difference.map(|it| it.cosine),
+        "largest_error": outcome.difference.map(|it| it.largest_error),
     })
 }
 

@@ -17,6 +17,7 @@ mod models {
     mod hub;
     mod migration;
     mod reloads;
+    mod rewrites;
 }
 
 mod operations {

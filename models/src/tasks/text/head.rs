@@ -92,6 +92,11 @@ impl Head {
         Ok(Self { name, task, pooling, output })
     }
 
+    /// That of its output, among the model's.
+    pub fn position(&self) -> usize {
+        self.output.at
+    }
+
     /// The values that it gives for a text.
     pub fn width(&self) -> usize {
         self.output.width * self.pooling.as_ref().map_or(1, |modes| modes.value.len())

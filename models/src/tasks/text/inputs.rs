@@ -58,6 +58,10 @@ impl Inputs {
         Ok(Self { inputs, padded_length, pad_id: pad_id.unwrap_or(0) })
     }
 
+    pub fn position_of_ids(&self) -> usize {
+        self.inputs.iter().position(|(_, role)| *role == Role::Ids).expect("`new` found the ids")
+    }
+
     /// One row for each input.
     pub fn fill(&self, Tokens { ids, types }: &Tokens) -> Vec<(String, Tensor)> {
         let length = self.padded_length.unwrap_or(ids.len());

@@ -11,7 +11,7 @@ use super::{
     prompts::Prompts,
     tokenizer::{Tokenizer, Tokens},
 };
-use crate::artifact::Companions;
+use crate::{artifact::Companions, binding::shortcut::TaskReading};
 
 /// The longest text that is served when nothing gives the maximum length. Most encoders have this many positions.
 const USUAL_MAX_LENGTH: usize = 512;
@@ -116,6 +116,16 @@ impl TextModel {
 
     pub fn task(&self) -> TextTask {
         self.head.task
+    }
+
+    pub(crate) fn reading(&self) -> TaskReading {
+        // Where a prompt is left out of the pooling, the token that counts is the one after it.
+        let is_first = self.pools_the_prompt && self.pooling().is_some_and(|it| it.value == Pooling::Cls);
+        TaskReading {
+            output: self.head.position(),
+            first_token: is_first,
+            ids: self.inputs.position_of_ids(),
+        }
     }
 
     /// `None` unless the tokens' vectors are pooled in exactly one way.

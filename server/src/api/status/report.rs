@@ -73,6 +73,7 @@ fn serving(app: &App, served: &ServedModel) -> Value {
     entry["batching"] = model.batching().into();
     entry["merges"] = model.verdict().merges().into();
     entry["text"] = model.text_summary().into();
+    entry["rewrites"] = model.rewrites().sentences().into();
     entry["settings"] = settings::all(model).map(setting).collect();
     entry["example"] = example(model);
     entry["counters"] = json!({

@@ -36,6 +36,7 @@ export class ModelCard {
     setText(this.#part(".batching"), sentence(model.name, model.batching));
     this.#part(".verdict").classList.toggle("unmerged", !model.merges);
     setText(this.#part(".text"), model.text ? sentence("It", model.text) : "");
+    setText(this.#part(".rewrites"), model.rewrites.map((rest) => sentence("It", rest)).join(" "));
     this.#charts.draw(this.#history);
     setText(this.#part(".totals"), totals(model.counters));
 

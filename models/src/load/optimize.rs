@@ -1,0 +1,52 @@
+//! The step of a load that replaces a model's program with a faster one, if there is one.
+
+use std::time::{Duration, Instant};
+
+use jitney_batcher::CostCurve;
+
+use super::{calibrate::gains_from_idle_cores, error::LoadError, loader::Loader};
+use crate::{
+    binding::given_inputs,
+    probe::Probed,
+    rewrite::{Rewriter, Rewrites},
+    tasks::text::TextModel,
+};
+
+/// Rewriting may take as long as the load before it, and this much more.
+const EXTRA_TIME: Duration = Duration::from_secs(2);
+
+impl Loader<'_> {
+    /// `spent` is the time that the load has taken, of which opening the first session took `open_time`.
+    pub(super) fn optimize(
+        &self,
+        probed: &mut Probed,
+        text: Option<&TextModel>,
+        open_time: Duration,
+        spent: Duration,
+    ) -> Result<Rewrites, LoadError> {
+        let config = self.config;
+        if !config.optimize {
+            return Ok(Rewrites::skipped("`optimize` is false"));
+        }
+        let rewriter = Rewriter {
+            precision: config.precision,
+            reading: text.map(TextModel::reading),
+            pad_values: &given_inputs::pad_values(probed.binding.signature(), config.pad_values.as_ref())?,
+            batch_size: config.settings.given_batch_size().unwrap_or(CostCurve::most_rows(false)),
+            threads: self.placement.session_threads(),
+            lone_caller_threads: &|probed| {
+                self.placement.for_lone_caller.filter(|_| gains_from_idle_cores(probed))
+            },
+            open_time,
+            deadline: Instant::now() + spent + EXTRA_TIME,
+        };
+        let started = Instant::now();
+        let rewrites = rewriter.run(probed);
+        tracing::debug!(
+            "rewriting {} took {:.1?}, after a load of {spent:.1?}",
+            config.source,
+            started.elapsed()
+        );
+        Ok(rewrites)
+    }
+}
