@@ -24,7 +24,7 @@ use tokio_util::{either::Either, sync::CancellationToken};
 
 use crate::{
     api::routes::Role,
-    net::{gate::Gate, stream::ObservedStream},
+    net::{gate::Gate, repoll::repolling, stream::ObservedStream},
 };
 
 /// Once every request is answered, how long a connection may make no progress before shutdown gives up on it.
@@ -76,7 +76,7 @@ pub async fn serve_connection(
     };
     tokio::select! {
         biased;
-        result = connection.as_mut() => return result,
+        result = repolling(connection.as_mut()) => return result,
         () = closing.cancelled() => {}
         () = has_aged => {}
     }

@@ -5,6 +5,7 @@ mod connection;
 pub mod gate;
 mod http2_frames;
 pub mod listener;
+mod repoll;
 mod stream;
 mod table;
 mod watchdog;
