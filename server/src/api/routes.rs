@@ -2,10 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::{Router, extract::Request, response::Response};
+use axum::{
+    Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use futures_util::{FutureExt, future::Either};
+use tower::ServiceExt;
 
 use crate::{
-    api::{grpc, rest, status},
+    api::{
+        grpc,
+        rest::{self, Upload},
+        status,
+    },
     base::failure::{Cause, Failure},
     state::app::App,
 };
@@ -18,7 +28,32 @@ pub enum Role {
     Monitoring,
 }
 
-pub fn router(app: &Arc<App>, role: Role) -> Router {
+/// One port's routes.
+#[derive(Clone)]
+pub struct Routes {
+    router: Router,
+    has_rest_api: bool,
+}
+
+impl Routes {
+    pub fn new(app: &Arc<App>, role: Role) -> Self {
+        Self { router: router(app, role), has_rest_api: role == Role::Everything && app.config.apis.rest }
+    }
+
+    /// The usual inference call goes straight to its handler, which saves the router's boxes and clones.
+    pub fn answer(&self, app: &App, request: Request) -> impl Future<Output = Response> {
+        match rest::plain_inference(&request).filter(|_| self.has_rest_api) {
+            Some(name) => {
+                // The box keeps this large future out of every other request's.
+                let answer = Box::pin(rest::infer_on(app, app.model(name, ""), Upload::new(request)));
+                Either::Left(answer.map(IntoResponse::into_response))
+            }
+            None => Either::Right(self.router.clone().oneshot(request).map(IntoResponse::into_response)),
+        }
+    }
+}
+
+fn router(app: &Arc<App>, role: Role) -> Router {
     let apis = app.config.apis;
     let mut routes = match role {
         Role::Monitoring => rest::monitoring(),

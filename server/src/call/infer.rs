@@ -4,7 +4,10 @@
 //! - A request is checked against the model before it is queued, so a malformed one never joins a batch.
 //! - Each request is counted exactly once, also when its caller hangs up and the future is dropped.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::Pin,
+    time::{Duration, Instant},
+};
 
 use jitney_models::{Call, CallError, Inputs};
 use jitney_tensor::Tensor;
@@ -58,10 +61,11 @@ impl ServedModel {
     }
 
     /// Decodes a request, calls the model and encodes its answer. All three count towards the request's time.
+    /// The caller pins `decode`, since each async function that took it by value would hold another copy.
     pub async fn infer<Encoded, Encode: FnOnce(Vec<Tensor>, Lease) -> Result<Encoded, Failure>>(
         &self,
         context: RequestContext,
-        decode: impl Future<Output = Result<Decoded<Encode>, Failure>>,
+        decode: Pin<&mut impl Future<Output = Result<Decoded<Encode>, Failure>>>,
     ) -> Result<(Encoded, BatchInfo), Failure> {
         let mut guard = RequestGuard::begin(self, context);
         let result = async {

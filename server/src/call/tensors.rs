@@ -1,5 +1,7 @@
 //! A request for tensors: which outputs it wants, and in what form.
 
+use std::pin::{Pin, pin};
+
 use jitney_models::Inputs;
 use jitney_protocol::{InferRequest, InferResponse, Output, RequestedOutput, oip};
 use jitney_tensor::Tensor;
@@ -19,10 +21,10 @@ impl ServedModel {
     pub async fn infer_tensors<Format, Encoded>(
         &self,
         context: RequestContext,
-        decode: impl Future<Output = Result<(InferRequest, Lease, Format), Failure>>,
+        decode: Pin<&mut impl Future<Output = Result<(InferRequest, Lease, Format), Failure>>>,
         encode: impl FnOnce(InferResponse<'_>, Lease, Format) -> Result<Encoded, jitney_protocol::Error>,
     ) -> Result<(Encoded, BatchInfo), Failure> {
-        let decoded = async {
+        let decoded = pin!(async {
             let (mut request, lease, format) = decode.await?;
             let extra_axis = match context.protocol {
                 Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
@@ -50,7 +52,7 @@ impl ServedModel {
                 Ok(encode(InferResponse { model_name, model_version, id, outputs }, lease, format)?)
             };
             Ok(Decoded { inputs: Inputs::Tensors(inputs), priority, timeout_micros, lease, encode })
-        };
+        });
         self.infer(context, decoded).await
     }
 

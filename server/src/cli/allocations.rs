@@ -13,7 +13,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::{
     Command,
-    api::routes::{self, Role},
+    api::routes::{Role, Routes},
     lifecycle::reloader::Reloader,
     net::{activity::Activity, gate::Gate},
     state::app::App,
@@ -47,15 +47,15 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
     let setup = Setup::read(&args.serve, |_| None, || 0).unwrap();
     let (app, _commands) = App::new(setup.server.clone()).unwrap();
     let reloader = Reloader::start(args.serve, setup, app.clone()).unwrap();
-    let router = routes::router(&app, Role::Everything);
-    let gate = Arc::new(Gate::new(app, Role::Everything, router, Activity::new(), false));
+    let routes = Routes::new(&app, Role::Everything);
+    let gate = Arc::new(Gate::new(app, Role::Everything, routes, Activity::new(), false));
     let [(name, row)] = &reloader.catalog().models()[0].example().unwrap()[..] else {
         panic!("the demo has one input")
     };
 
     type Encode = fn(&InferRequest) -> Request<Body>;
     let formats: [(&str, Encode, usize); 3] =
-        [("JSON", |it| rest(it, false), 50), ("binary", |it| rest(it, true), 50), ("gRPC", grpc, 64)];
+        [("JSON", |it| rest(it, false), 42), ("binary", |it| rest(it, true), 42), ("gRPC", grpc, 64)];
     for ((format, encode, most), rows) in formats.into_iter().flat_map(|format| [(format, 1), (format, 64)]) {
         let inputs = vec![(name.clone(), row.join([].iter(), rows - 1).unwrap())];
         let (request, mut fewest) = (InferRequest { inputs, ..InferRequest::default() }, usize::MAX);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{
-    BoxError, Router,
+    BoxError,
     body::{Body, HttpBody},
     extract::Request,
     response::{IntoResponse, Response},
@@ -16,13 +16,12 @@ use axum::{
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
-use tower::ServiceExt;
 use tracing::Level;
 
 use crate::{
     api::{
         grpc,
-        routes::{self, Role},
+        routes::{self, Role, Routes},
         status,
     },
     base::failure::{Cause, Failure},
@@ -46,21 +45,21 @@ pub struct Gate {
     /// How long until the client is asked to reconnect.
     pub lifetime: Option<Duration>,
     opened: Instant,
-    router: Router,
+    routes: Routes,
 }
 
 impl Gate {
     pub fn new(
         app: Arc<App>,
         role: Role,
-        router: Router,
+        routes: Routes,
         activity: Arc<Activity>,
         is_over_limit: bool,
     ) -> Self {
         // The age varies by 10%, so that connections that opened together do not all close together.
         let lifetime =
             app.config.limits.max_connection_age.map(|age| age.mul_f64(0.9 + 0.2 * fastrand::f64()));
-        Self { app, role, is_over_limit, activity, lifetime, opened: Instant::now(), router }
+        Self { app, role, is_over_limit, activity, lifetime, opened: Instant::now(), routes }
     }
 
     /// Stands before the whole router, since a layer inside the router is cloned for every request. Limits and
@@ -73,21 +72,20 @@ impl Gate {
         if request.version() < Version::HTTP_2 {
             self.activity.http1_headers_ended(request.body().size_hint().exact());
         }
-        let response = match AssertUnwindSafe(self.pass(request.map(Body::new))).catch_unwind().await {
-            Ok(response) => response?,
-            Err(_) => Failure::new(Cause::Internal, "the server panicked; see its log").into_response(),
-        };
+        let panicked = |_| Failure::new(Cause::Internal, "the server panicked; see its log").into_response();
+        let passed = AssertUnwindSafe(self.pass(request.map(Body::new))).catch_unwind().await;
+        let response = passed.unwrap_or_else(panicked);
         Ok(response.map(|body| Reply { body, request: open }))
     }
 
-    async fn pass(&self, request: Request) -> Result<Response, Infallible> {
+    async fn pass(&self, request: Request) -> Response {
         let is_http1 = request.version() < Version::HTTP_2;
         let (uri, id) = (
             request.uri().clone(),
             request.headers().get(REQUEST_ID).filter(|id| id.len() <= LONGEST_ID).cloned(),
         );
         let mut response = match self.admit(&request) {
-            Ok(()) => self.router.clone().oneshot(request).await?,
+            Ok(()) => self.routes.answer(&self.app, request).await,
             Err(failure) => routes::refuse(failure, request),
         };
 
@@ -114,7 +112,7 @@ impl Gate {
         if is_http1 && self.should_close() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(response)
+        response
     }
 
     fn should_close(&self) -> bool {

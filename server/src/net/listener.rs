@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    api::routes::{self, Role},
+    api::routes::{Role, Routes},
     base::throttle::Throttle,
     net::{activity::Activity, connection::serve_connection, gate::Gate, table::ConnectionTable},
     state::app::App,
@@ -99,10 +99,10 @@ impl Listeners {
 
     async fn accept(self, listener: TcpListener, role: Role) {
         static ERRORS: Throttle = Throttle::new();
-        let router = routes::router(&self.app, role);
+        let routes = Routes::new(&self.app, role);
         while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => self.start(stream, role, router.clone()).await,
+                Ok((stream, _)) => self.start(stream, role, routes.clone()).await,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if let Some(suppressed) = ERRORS.pass(Instant::now()) {
@@ -115,11 +115,11 @@ impl Listeners {
         }
     }
 
-    async fn start(&self, stream: TcpStream, role: Role, router: axum::Router) {
+    async fn start(&self, stream: TcpStream, role: Role, routes: Routes) {
         // Each connection has its own token, since every poll of the connection takes its token's lock.
         let (activity, closing) = (Activity::new(), self.closing.child_token());
         let permit = self.table.admit(&activity, &closing);
-        let gate = Arc::new(Gate::new(self.app.clone(), role, router, activity, permit.is_none()));
+        let gate = Arc::new(Gate::new(self.app.clone(), role, routes, activity, permit.is_none()));
         let connection = serve_connection(stream, gate, closing, self.answered.clone());
         let connection = async {
             if let Err(error) = connection.await {

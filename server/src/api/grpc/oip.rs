@@ -1,6 +1,6 @@
 //! `inference.GRPCInferenceService`.
 
-use std::{sync::Arc, time::Instant};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use axum::{Router, response::Response, routing::post};
 use bytes::Bytes;
@@ -103,10 +103,10 @@ async fn run(
     });
     let (served, message, lease) =
         found.inspect_err(|failure| app.count_unrouted(Protocol::Grpc, failure))?;
-    let decode = async {
+    let decode = pin!(async {
         let lease = lease.move_to(&served.account)?;
         Ok((decode_request(message, app.max_request_size())?, lease, ()))
-    };
+    });
     served
         .infer_tensors(context, decode, |response, lease, ()| {
             Ok(lease.attach_to_reply(encode(encode_response(response))?))

@@ -1,6 +1,6 @@
 //! TF Serving's `PredictionService` and `ModelService`.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use axum::{Router, response::Response, routing::post};
 use jitney_protocol::{
@@ -70,7 +70,7 @@ async fn predict(mut call: Call) -> Result<Response, GrpcError> {
         message.and_then(|(message, lease)| Ok((find(app, message.model_spec.as_ref())?, message, lease)));
     let (served, message, lease) =
         found.inspect_err(|failure| app.count_unrouted(Protocol::TfsGrpc, failure))?;
-    let decode = async {
+    let decode = pin!(async {
         served.check_room()?;
         message.model_spec.iter().try_for_each(|spec| check_signature_name(&spec.signature_name))?;
         // One value may stand for a whole tensor, so the shapes are the only bound.
@@ -78,7 +78,7 @@ async fn predict(mut call: Call) -> Result<Response, GrpcError> {
         let decode = || offload(elements, || decode_request(message, limit));
         let request = lease.reserve_during(limit.min(elements.saturating_mul(8)), decode)?;
         Ok((request, lease, describe::tfs_model_spec(&served, SIGNATURE_NAME)))
-    };
+    });
     let (framed, batch) = served
         .infer_tensors(context, decode, |response, lease, spec| {
             Ok(lease.attach_to_reply(frame(&encode_response(spec, response)?, call.coding)?))

@@ -14,10 +14,11 @@ use std::sync::Arc;
 
 use axum::{Router, extract::Request, response::Response};
 pub use monitoring::{metrics_at, routes as monitoring};
-pub use oip::short_example_body;
+pub use oip::{infer_on, plain_inference, short_example_body};
 use reply::Dialect;
 use route::Route;
 pub use text::text_example;
+pub use upload::Upload;
 
 use crate::{base::failure::Failure, state::app::App};
 
@@ -36,6 +37,6 @@ pub fn router(routes: Vec<Route>) -> Router<Arc<App>> {
 /// Answers at once, and discards the body in the background, so that a client that is still sending gets the reply.
 pub fn refuse(failure: Failure, request: Request) -> Response {
     let dialect = Dialect::of(request.uri().path());
-    drop(upload::Upload::new(request));
+    drop(Upload::new(request));
     dialect.reply(failure)
 }

@@ -1,13 +1,13 @@
 //! The Open Inference Protocol under `/v2`.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use axum::{
     extract::{Request, State},
     response::Response,
     routing::{get, post},
 };
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use jitney_models::Model;
 use jitney_protocol::{
     InferRequest, headers,
@@ -27,7 +27,7 @@ use crate::{
         outcome::Protocol,
     },
     call::{describe, infer::RequestContext, model_config::triton_config},
-    state::app::App,
+    state::{app::App, served::ServedModel},
 };
 
 const BINARY: HeaderValue = HeaderValue::from_static("application/octet-stream");
@@ -66,23 +66,37 @@ pub fn routes() -> Vec<Route> {
 }
 
 async fn infer(State(app): Shared, target: Target, request: Request) -> Result<Response, Failure> {
-    let mut upload = Upload::new(request);
-    let served = target.find(&app).inspect_err(|failure| app.count_unrouted(Protocol::Rest, failure))?;
-    let decode = async {
+    infer_on(&app, target.find(&app), Upload::new(request)).await
+}
+
+/// The model's name, if this is an inference call with no version and no escapes in its path.
+pub fn plain_inference(request: &Request) -> Option<&str> {
+    let name = request.uri().path().strip_prefix("/v2/models/")?.strip_suffix("/infer")?;
+    let is_plain = !name.is_empty() && !name.bytes().any(|byte| matches!(byte, b'/' | b'%'));
+    (is_plain && request.method() == Method::POST).then_some(name)
+}
+
+pub async fn infer_on(
+    app: &App,
+    found: Result<Arc<ServedModel>, Failure>,
+    mut upload: Upload,
+) -> Result<Response, Failure> {
+    let served = found.inspect_err(|failure| app.count_unrouted(Protocol::Rest, failure))?;
+    let decode = pin!(async {
         let mut lease = served.account.lease();
-        let body = upload.read(&app, &mut lease).await?;
+        let body = upload.read(app, &mut lease).await?;
         let json_length = json_length(&upload.headers)?;
         served
             .check_room()
             .or_else(|refusal| may_have_priority(&body, json_length).then_some(()).ok_or(refusal))?;
         let request = match json_length {
             Some(0) => decode_headerless(body, &served.model.signature().inputs)?,
-            length => decode_json(&app, length.unwrap_or(usize::MAX).min(body.len()), &mut lease, |limit| {
+            length => decode_json(app, length.unwrap_or(usize::MAX).min(body.len()), &mut lease, |limit| {
                 decode_request(&body, length, limit)
             })?,
         };
         Ok((request, lease, upload.reply_coding()))
-    };
+    });
     let (mut response, batch) = served
         .infer_tensors(RequestContext::now(Protocol::Rest), decode, |response, lease, coding| {
             let body = encode_response(&response)?;

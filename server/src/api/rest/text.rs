@@ -1,6 +1,6 @@
 //! OpenAI's embeddings API, and the `/rerank` of text-embeddings-inference.
 
-use std::{sync::Arc, time::UNIX_EPOCH};
+use std::{pin::pin, sync::Arc, time::UNIX_EPOCH};
 
 use axum::{
     extract::{Request, State},
@@ -105,14 +105,14 @@ async fn answer<Encode: FnOnce(&str, &Tensor, usize) -> Result<Vec<u8>, Error>>(
         read.await.inspect_err(|failure| app.count_unrouted(protocol, failure))?;
 
     let (coding, name) = (upload.reply_coding(), served.model.name());
-    let decode = async {
+    let decode = pin!(async {
         let mut lease = lease.move_to(&served.account)?;
         let (parts, tokens) = texts.prepare(&served, &app.tokenizers, &mut lease).await?;
         let encode = move |outputs: Vec<Tensor>, lease| {
             Ok(encoded_reply(JSON, encode(name, &outputs[0], tokens)?, coding, lease))
         };
         Ok(Decoded { inputs: Inputs::Parts(parts), priority: 0, timeout_micros: 0, lease, encode })
-    };
+    });
     let (mut response, batch) = served.infer(context, decode).await?;
     batch.write_headers(response.headers_mut());
     Ok(response)

@@ -1,6 +1,6 @@
 //! TF Serving's API under `/v1/models`.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use axum::{
     extract::{Request, State},
@@ -85,7 +85,7 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
     let served = find(&app, &target, Some("predict"))
         .inspect_err(|failure| app.count_unrouted(Protocol::TfsRest, failure))?;
     let model = &served.model;
-    let decode = async {
+    let decode = pin!(async {
         served.check_room()?;
         let mut lease = served.account.lease();
         let body = upload.read(&app, &mut lease).await?;
@@ -93,7 +93,7 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
         let (request, form) =
             decode_json(&app, body.len(), &mut lease, |limit| decode_request(&body, all, required, limit))?;
         Ok((request, lease, (form, upload.reply_coding())))
-    };
+    });
     let (mut response, batch) = served
         .infer_tensors(RequestContext::now(Protocol::TfsRest), decode, |response, lease, (form, coding)| {
             Ok(encoded_reply(JSON, encode_response(&response, form)?, coding, lease))

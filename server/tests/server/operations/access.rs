@@ -40,6 +40,9 @@ async fn keys_guard_everything_but_health_and_are_never_logged() {
     for open in ["/v2/health/live", "/v2/health/ready", metrics] {
         assert_eq!(server.get(open).await.status, 200, "{open}");
     }
+    server.infer("m", "x INT64 [[1]]").await.assert_error(401, "needs an API key");
+    let on_metrics_port = metrics.replace("/metrics", "/v2/models/m/infer");
+    server.post(&on_metrics_port, "{}").await.assert_error(404, "there is no route");
     server.call::<_, ServerLiveResponse>("ServerLive", ServerLiveRequest {}).await.unwrap();
     let bulky = server.call::<_, ServerLiveResponse>("ServerLive", "x".repeat(2000)).await.unwrap_err();
     assert_eq!(bulky.code(), tonic::Code::ResourceExhausted);

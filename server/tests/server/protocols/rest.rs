@@ -40,6 +40,33 @@ async fn health_and_metadata_describe_the_server() {
     server.get("/v2/models/m/infer").await.assert_error(405, "does not take GET");
 }
 
+#[tokio::test]
+async fn every_spelling_of_an_inference_path_gets_the_same_reply() {
+    let server = Server::start(&[("m", DOUBLE)], "").await;
+    let post = async |path: &str| {
+        let mut reply = server.post(&format!("/v2/models/{path}"), body("FP32", "[1,1]", "[2]")).await;
+        for varying in ["date", "server-timing"] {
+            reply.headers.get_mut(varying).into_iter().for_each(|value| *value = 0.into());
+        }
+        reply
+    };
+    let plain = post("m/infer").await;
+    assert_eq!(plain.json()["outputs"][0]["data"], json!([4.0]));
+    for path in ["m/infer?x=1", "%6d/infer", "m/versions/1/infer"] {
+        let reply = post(path).await;
+        assert_eq!((&reply.headers, &reply.body), (&plain.headers, &plain.body), "{path}");
+    }
+    for (path, status, expected) in [
+        ("stats/infer", 404, "unknown model: 'stats'"),
+        ("m/x/infer", 404, "there is no route"),
+        ("m/infer/", 404, "there is no route"),
+        ("infer", 405, "does not take POST"),
+        ("%ff/infer", 400, "UTF-8"),
+    ] {
+        post(path).await.assert_error(status, expected);
+    }
+}
+
 /// The text is compared, since a JSON library would hide a lost digit.
 #[tokio::test]
 async fn every_value_of_every_type_comes_back_exactly() {
