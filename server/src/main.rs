@@ -67,7 +67,8 @@ fn main() -> ExitCode {
     }
     run(Command::parse()).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "error: {error}");
-        ExitCode::FAILURE
+        // A load may still be running.
+        lifecycle::shutdown::exit(1)
     })
 }
 

@@ -6,7 +6,7 @@ use crate::{
     value::Origin,
 };
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct RawConfig {
     pub server: Layer,
     pub batching: Vec<BatchingSection>,
@@ -18,7 +18,7 @@ pub(crate) struct RawConfig {
 }
 
 /// What TF Serving's `--model_config_file` held. With that flag, a server may have no models.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) enum ModelList {
     #[default]
     NotGiven,
@@ -27,14 +27,14 @@ pub(crate) enum ModelList {
     Present,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct BatchingSection {
     pub shared_name: String,
     pub settings: Layer,
     pub origin: Origin,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct ModelEntry {
     /// Empty for a repository.
     pub name: String,

@@ -36,14 +36,7 @@ impl ServerConfig {
             apis: compat.apis(stack.number(GRPC_PORT).filter(|_| is_from_tf_serving))?,
             offline: stack.boolean(OFFLINE).unwrap_or(false),
             logs_json: stack.is(LOG_FORMAT, "json"),
-            access: Access {
-                api_keys: keys(stack.path(API_KEYS_FILE), "JITNEY_API_KEY", &variable)?,
-                admin_keys: keys(stack.path(ADMIN_KEYS_FILE), "JITNEY_ADMIN_KEY", &variable)?,
-                tls: stack
-                    .path(TLS_CERTIFICATE)
-                    .zip(stack.path(TLS_KEY))
-                    .map(|(certificate, key)| Tls { certificate, key }),
-            },
+            access: Access::resolve(stack, &variable)?,
             limits: Limits {
                 max_request_size: stack.number(MAX_REQUEST_SIZE).unwrap_or(64 << 20),
                 max_texts: stack.number(MAX_TEXTS).unwrap_or(2048),
@@ -104,6 +97,20 @@ impl ServerConfig {
             Some(stack.entry(setting.name).filter(|_| is_wrong)?.origin.error(problem))
         };
         mistakes.into_iter().find_map(given).map_or(Ok(()), Err)
+    }
+}
+
+impl Access {
+    pub(crate) fn resolve(
+        stack: &Stack<'_>,
+        variable: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<Self, ConfigError> {
+        let files = stack.path(TLS_CERTIFICATE).zip(stack.path(TLS_KEY));
+        Ok(Self {
+            api_keys: keys(stack.path(API_KEYS_FILE), "JITNEY_API_KEY", &variable)?,
+            admin_keys: keys(stack.path(ADMIN_KEYS_FILE), "JITNEY_ADMIN_KEY", &variable)?,
+            tls: files.map(|(certificate, key)| Tls { certificate, key }),
+        })
     }
 }
 

@@ -6,12 +6,12 @@ use super::{check::check, pools};
 use crate::{
     read::{self, ModelList, RawConfig, ServeArgs, SourceKind, toml_file, triton::TritonOptions},
     settings::{self, Layer, Stack},
-    spec::{Config, Membership, ServerConfig},
+    spec::{Access, Config, Membership, ServerConfig},
     value::ConfigError,
 };
 
 /// The flags, variables and files. The [`Config`] that they give depends on what the model folders hold.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Setup {
     pub server: ServerConfig,
     /// The layers that take precedence over the file, highest first.
@@ -38,6 +38,11 @@ impl Setup {
         check(&raw)?;
         let triton = TritonOptions { count_gpus, needs_file: args.compat.needs_config_files() };
         Ok(Self { server, overrides, raw, triton })
+    }
+
+    /// Reads the keys again, from the files that this setup names.
+    pub fn reread_access(&self, variable: impl Fn(&str) -> Option<OsString>) -> Result<Access, ConfigError> {
+        Access::resolve(&Stack(self.overrides.iter().chain([&self.raw.server]).collect()), variable)
     }
 
     /// Adapts a setup that was read again to the `earlier` one. A path that was a repository or a folder of versions

@@ -1,21 +1,27 @@
 //! Every model that the server has, and how it is kept in line with the configuration.
 //!
-//! `watch` looks at a version's files, `plan` decides what to do about them, and `reconcile` does it.
+//! `watch` looks at a version's files, `plan` decides what to do about them, and `reconcile` asks for it.
+//! `loads` runs the loads on other threads, `switch` puts their versions to use, and `retire` removes the old ones.
 //!
 //! # Invariants
 //! - A version is probed and warm before it is published, and what it replaces serves until then.
 //! - A version that fails changes nothing else, and is tried again when its files or settings change.
-//! - A retired version lives until its last request has ended, and is then dropped on the catalog's own thread.
+//! - A retired version lives until its last request has ended, and is never dropped on a request's thread.
+//! - The catalog's own thread waits for no load, no run and no pool.
 
+mod loads;
+mod observer;
 mod plan;
 mod problem;
 mod reconcile;
 mod retire;
 mod state;
 mod status;
+mod switch;
 mod watch;
 
+pub use observer::CatalogObserver;
 pub use problem::Problem;
-pub use reconcile::{CatalogObserver, Trigger};
+pub use reconcile::Trigger;
 pub use state::Catalog;
 pub use status::{State, Status};

@@ -13,6 +13,7 @@ pub(super) struct Snapshot<W> {
 pub(super) struct VersionState<'a, W> {
     pub current: &'a Snapshot<W>,
     pub serving: Option<&'a Snapshot<W>>,
+    pub loading: Option<&'a Snapshot<W>>,
     pub failed: Option<&'a Snapshot<W>>,
     /// The files as the previous poll saw them.
     pub last_files: Option<&'a Files>,
@@ -25,6 +26,7 @@ pub(super) enum Step {
     UpToDate,
     /// Some of its files are gone, which never changes a serving version's answers.
     IgnoreDeletion,
+    KeepLoading,
     StayFailed,
     WaitForStableFiles,
     Load,
@@ -32,9 +34,11 @@ pub(super) enum Step {
 
 impl<W: PartialEq> VersionState<'_, W> {
     pub fn next_step(&self) -> Step {
-        let Self { current, serving, failed, last_files, is_forced } = *self;
+        let Self { current, serving, loading, failed, last_files, is_forced } = *self;
         if serving == Some(current) {
             Step::UpToDate
+        } else if loading == Some(current) {
+            Step::KeepLoading
         } else if is_forced {
             Step::Load
         } else if failed == Some(current) {
@@ -97,11 +101,36 @@ mod tests {
             let state = VersionState {
                 current: wanted.as_ref().unwrap(),
                 serving: serving.as_ref(),
+                loading: None,
                 failed: failed.as_ref(),
                 last_files: last.as_ref().map(|it| &it.files),
                 is_forced,
             };
             assert_eq!(state.next_step(), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_load_is_begun_again_only_for_other_files_or_settings() {
+        // Wanted and last seen, while `a11` is loading.
+        let cases = [
+            (["a11", "a11"], true, Step::KeepLoading),
+            (["a12", "a11"], false, Step::WaitForStableFiles),
+            (["a12", "a12"], false, Step::Load),
+            (["b11", "a11"], false, Step::Load),
+        ];
+        for (snapshots, is_forced, expected) in cases {
+            let ([current, last], loading) = (snapshots.map(|text| snapshot(text).unwrap()), snapshot("a11"));
+            let (loading, last_files) = (loading.as_ref(), Some(&last.files));
+            let state = VersionState {
+                current: &current,
+                serving: None,
+                loading,
+                failed: None,
+                last_files,
+                is_forced,
+            };
+            assert_eq!(state.next_step(), expected, "{snapshots:?}");
         }
     }
 

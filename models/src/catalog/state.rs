@@ -9,6 +9,7 @@ use jitney_batcher::Pool;
 use jitney_config::{Broken, Labels, QueueConfig};
 
 use super::{
+    loads::Loads,
     plan::{Snapshot, Step},
     watch::{Files, Watcher},
 };
@@ -27,9 +28,13 @@ pub struct Catalog {
     /// The repositories' models that are not to be loaded.
     pub(super) unloaded: BTreeSet<String>,
     /// What the configuration asked for at the previous poll.
-    pub(super) last_desired: (Vec<Desired>, BTreeMap<String, Labels>),
-    /// How many loads have begun.
-    pub(super) loads: usize,
+    pub(super) last_desired: Vec<Desired>,
+    pub(super) configured_labels: BTreeMap<String, Labels>,
+    pub(super) are_labels_settled: bool,
+    /// For each model whose configuration is settled. The versions of other models are not retired.
+    pub(super) wanted_versions: BTreeMap<String, Vec<i64>>,
+    pub(super) loads: Loads,
+    pub(super) last_serial: usize,
     pub(super) cores: usize,
     pub(super) runtime: Runtime,
 }
@@ -48,6 +53,7 @@ pub(super) struct Desired {
 pub(super) struct Slot {
     pub names: Vec<String>,
     pub serving: Option<(Snapshot<Desired>, Arc<Loaded>)>,
+    pub loading: Option<Loading>,
     pub failed: Option<(Snapshot<Desired>, LoadError)>,
     pub watcher: Watcher,
     pub last_files: Option<Files>,
@@ -56,7 +62,24 @@ pub(super) struct Slot {
     pub load_number: usize,
 }
 
+/// A load that is waiting for its turn, or running.
+pub(super) struct Loading {
+    pub serial: usize,
+    pub snapshot: Snapshot<Desired>,
+    pub is_forced: bool,
+}
+
+impl Slot {
+    pub fn is_waiting_for(&self, serial: usize) -> bool {
+        self.loading.as_ref().is_some_and(|loading| loading.serial == serial)
+    }
+}
+
 impl Desired {
+    pub fn slot_key(&self) -> (String, i64) {
+        (self.name().into(), self.queue.version)
+    }
+
     /// The first of the names that share its queue.
     pub fn name(&self) -> &str {
         &self.queue.model_names[0]
@@ -64,25 +87,33 @@ impl Desired {
 }
 
 impl Catalog {
-    pub fn new(runtime: Runtime) -> Self {
-        let (slots, retiring, pools, labels, broken, last_calls, unloaded, last_desired) = Default::default();
-        let cores = crate::usable_cores();
+    /// `wake` is called, from another thread, whenever a load ends.
+    pub fn new(runtime: Runtime, wake: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
-            slots,
-            retiring,
-            pools,
-            labels,
-            broken,
-            last_calls,
-            unloaded,
-            last_desired,
-            loads: 0,
-            cores,
+            slots: BTreeMap::new(),
+            retiring: Vec::new(),
+            pools: Vec::new(),
+            labels: BTreeMap::new(),
+            broken: Vec::new(),
+            last_calls: BTreeMap::new(),
+            unloaded: BTreeSet::new(),
+            last_desired: Vec::new(),
+            configured_labels: BTreeMap::new(),
+            are_labels_settled: false,
+            wanted_versions: BTreeMap::new(),
+            loads: Loads::new(wake),
+            last_serial: 0,
+            cores: crate::usable_cores(),
             runtime,
         }
     }
 
-    /// In the order that they were loaded.
+    /// Whether a version is loading of any model that is `chosen` by its name.
+    pub fn is_loading(&self, chosen: impl Fn(&str) -> bool) -> bool {
+        self.slots.values().any(|slot| slot.loading.is_some() && slot.names.iter().any(|name| chosen(name)))
+    }
+
+    /// In the order that their loads began.
     pub fn models(&self) -> Vec<Model> {
         let mut slots: Vec<_> = self.slots.values().collect();
         slots.sort_by_key(|slot| slot.load_number);
@@ -103,13 +134,5 @@ impl Catalog {
 
     pub fn labels(&self) -> &BTreeMap<String, Labels> {
         &self.labels
-    }
-
-    /// Gives back what ONNX Runtime has kept from its largest runs.
-    pub fn release_memory(&self) {
-        self.slots
-            .values()
-            .filter_map(|slot| slot.serving.as_ref())
-            .for_each(|(_, loaded)| loaded.release_memory());
     }
 }

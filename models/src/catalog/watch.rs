@@ -56,7 +56,9 @@ impl Watcher {
         let stamp = Stamp::of(model);
         let is_stable = std::mem::replace(&mut self.last_seen, stamp) == stamp;
         if stamp != self.listed_at && (is_forced || is_stable) {
-            (self.weights, self.listed_at) = (weights_of(model), stamp);
+            // Reading a pipe or a device could block for ever.
+            self.weights = if model.is_file() { weights_of(model) } else { Vec::new() };
+            self.listed_at = stamp;
         }
         let others = files_beside(model).into_iter().chain(self.weights.iter().cloned());
         Files([stamp].into_iter().chain(others.map(|path| Stamp::of(&path))).collect())

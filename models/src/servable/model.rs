@@ -45,6 +45,11 @@ impl Loaded {
 }
 
 impl Model {
+    /// Gives back what the runtime has kept from its largest runs. This runs the model.
+    pub fn release_memory(&self) {
+        self.loaded.release_memory();
+    }
+
     pub fn servable(&self) -> &dyn Servable {
         &self.loaded.queued
     }

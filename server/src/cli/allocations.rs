@@ -45,8 +45,8 @@ async fn a_request_allocates_little_and_no_more_for_more_rows() {
         unreachable!()
     };
     let setup = Setup::read(&args.serve, |_| None, || 0).unwrap();
-    let (app, _commands) = App::new(setup.server.clone()).unwrap();
-    let reloader = Reloader::start(args.serve, setup, app.clone()).unwrap();
+    let (app, commands) = App::new(setup.server.clone()).unwrap();
+    let reloader = Reloader::start(setup, app.clone(), commands).unwrap();
     let routes = Routes::new(&app, Role::Everything);
     let gate = Arc::new(Gate::new(app, Role::Everything, routes, Activity::new(), false));
     let [(name, row)] = &reloader.catalog().models()[0].example().unwrap()[..] else {

@@ -34,8 +34,11 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Setup::read(&args.serve, |name| std::env::var_os(name), count_gpus)?.resolve()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let mut catalog = Catalog::new(Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?);
+    let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
+    let this_thread = std::thread::current();
+    let mut catalog = Catalog::new(runtime, move || this_thread.unpark());
     catalog.reconcile(&config, Trigger::StartUp, &mut Unobserved);
+    catalog.wait_for_loads(&mut Unobserved);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
     let text = match (args.json, args.toml) {

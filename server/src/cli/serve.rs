@@ -16,7 +16,9 @@ use crate::{
     api::routes::Role,
     cli::banner,
     lifecycle::{
+        reclaim,
         reloader::Reloader,
+        rereader::Rereader,
         shutdown::{Signals, exit, shut_down},
     },
     net::listener::Listeners,
@@ -37,15 +39,15 @@ pub fn run(Args { serve: args, check }: Args) -> anyhow::Result<()> {
     let setup = Setup::read(&args, |name| std::env::var_os(name), count_gpus)?;
     logging::start(setup.server.logs_json);
     if check {
-        return report(args, setup);
+        return report(setup);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("io").enable_all().build()?;
     runtime.block_on(serve(args, setup))
 }
 
-fn report(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
-    let (app, _) = App::new(setup.server.clone())?;
-    let reloader = Reloader::start(args, setup, app)?;
+fn report(setup: Setup) -> anyhow::Result<()> {
+    let (app, commands) = App::new(setup.server.clone())?;
+    let reloader = Reloader::start(setup, app, commands)?;
     io::stdout().write_all(banner::report(reloader.catalog()).as_bytes())?;
     let failures = reloader.catalog().statuses().iter().filter(|it| it.state == State::Failed).count();
     anyhow::ensure!(failures == 0, "{failures} of the models above cannot be served");
@@ -71,12 +73,14 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
         );
     }
 
+    let rereader = Rereader::spawn(args, setup.clone(), app.clone())?;
     let ((started, has_started), shared) = (oneshot::channel(), app.clone());
     thread::Builder::new().name("reloader".into()).spawn(move || {
-        match Reloader::start(args, setup, shared.clone()) {
+        let reloader = Reloader::start(setup, shared.clone(), commands);
+        match reloader.and_then(|reloader| Ok(reclaim::spawn(shared.clone()).map(|()| reloader)?)) {
             Ok(reloader) => {
                 let _ = started.send(Ok(banner::text(&addresses, &shared, reloader.catalog())));
-                reloader.run(&commands);
+                reloader.run();
             }
             Err(error) => drop(started.send(Err(error))),
         }
@@ -86,7 +90,7 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
         tokio::select! {
             // Standard output may be closed, which must not stop the server.
             banner = &mut has_started => drop(io::stdout().write_all(banner??.as_bytes())),
-            _ = hangups.recv() => app.commands.reread(),
+            _ = hangups.recv() => rereader.send(),
             () = signals.next() => break,
         }
     }

@@ -3,4 +3,5 @@
 pub mod publisher;
 pub mod reclaim;
 pub mod reloader;
+pub mod rereader;
 pub mod shutdown;

@@ -1,43 +1,49 @@
 //! Gives memory back to the system after a burst. Allocators keep what they once needed until they are asked.
 
-use std::time::{Duration, Instant};
+use std::{
+    io,
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
 
-use jitney_models::Catalog;
+use crate::state::app::App;
 
 /// Releasing memory costs each model a run, which is not worth it for less growth than this.
 const SLACK: usize = 32 << 20;
-const LEAST_INTERVAL: Duration = Duration::from_secs(3);
+const INTERVAL: Duration = Duration::from_secs(3);
 
-pub struct Reclaimer {
-    /// The lowest resident size since the models last changed. `None` until the server has next been idle.
-    floor: Option<usize>,
-    last_time: Instant,
+/// Call it before requests are expected. It has its own thread, since a model's run may be slow.
+pub fn spawn(app: Arc<App>) -> io::Result<()> {
+    purge_allocators();
+    // The lowest resident size since the models last changed. `None` until the server has next been idle.
+    let mut floor = Some(resident_bytes());
+    let mut changes = app.watch_phase();
+    let reclaim = move || {
+        loop {
+            thread::sleep(INTERVAL);
+            if changes.borrow_and_update().has_changed() {
+                purge_allocators();
+                // The current size cannot replace the floor, since a burst may be under way.
+                floor = None;
+            }
+            if app.registry().pools.iter().any(|pool| pool.has_callers()) {
+                continue;
+            }
+            if floor.is_none_or(|floor| resident_bytes() > floor + SLACK) {
+                release_models_memory(&app);
+                purge_allocators();
+            }
+            floor = Some(resident_bytes().min(floor.unwrap_or(usize::MAX)));
+        }
+    };
+    thread::Builder::new().name("reclaimer".into()).spawn(reclaim).map(drop)
 }
 
-impl Reclaimer {
-    /// Call it before requests are expected.
-    pub fn start() -> Self {
-        purge_allocators();
-        Self { floor: Some(resident_bytes()), last_time: Instant::now() }
-    }
-
-    /// Forgets the floor. The current size cannot replace it, since a burst may be under way.
-    pub fn models_changed(&mut self) {
-        purge_allocators();
-        self.floor = None;
-    }
-
-    pub fn reclaim_if_due(&mut self, catalog: &Catalog) {
-        if self.last_time.elapsed() < LEAST_INTERVAL || catalog.pools().any(|pool| pool.has_callers()) {
-            return;
-        }
-        if self.floor.is_none_or(|floor| resident_bytes() > floor + SLACK) {
-            catalog.release_memory();
-            purge_allocators();
-        }
-        self.floor = Some(resident_bytes().min(self.floor.unwrap_or(usize::MAX)));
-        self.last_time = Instant::now();
-    }
+/// Holds one model at a time, so that a slow one keeps no other from being dropped.
+fn release_models_memory(app: &App) {
+    let models: Vec<_> = app.registry().all().map(Arc::downgrade).collect();
+    models.iter().filter_map(Weak::upgrade).for_each(|served| served.model.release_memory());
 }
 
 fn resident_bytes() -> usize {

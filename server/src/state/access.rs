@@ -51,12 +51,12 @@ impl Privilege {
 
 impl Access {
     pub fn new(config: &jitney_config::Access) -> anyhow::Result<Self> {
-        let digests = |keys: &[Key]| keys.iter().map(|Key(key)| sha256(key.as_bytes())).collect();
-        Ok(Self {
-            api_keys: digests(&config.api_keys),
-            admin_keys: digests(&config.admin_keys),
-            tls: config.tls.as_ref().map(acceptor).transpose()?,
-        })
+        let tls = config.tls.as_ref().map(acceptor).transpose()?;
+        Ok(Self { api_keys: digests(&config.api_keys), admin_keys: digests(&config.admin_keys), tls })
+    }
+
+    pub fn set_keys(&mut self, config: &jitney_config::Access) {
+        (self.api_keys, self.admin_keys) = (digests(&config.api_keys), digests(&config.admin_keys));
     }
 
     pub fn has_api_keys(&self) -> bool {
@@ -94,11 +94,15 @@ impl Access {
     }
 }
 
+fn digests(keys: &[Key]) -> Vec<KeyDigest> {
+    keys.iter().map(|Key(key)| sha256(key.as_bytes())).collect()
+}
+
 fn sha256(key: &[u8]) -> [u8; 32] {
     digest(&SHA256, key).as_ref().try_into().expect("a SHA-256 has 32 bytes")
 }
 
-fn acceptor(Tls { certificate, key }: &Tls) -> anyhow::Result<TlsAcceptor> {
+pub fn acceptor(Tls { certificate, key }: &Tls) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
     let chain = chain
         .map_err(|error| anyhow!("`tls_certificate` {}: {error}; give a PEM file", certificate.display()))?;

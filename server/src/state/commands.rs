@@ -1,7 +1,8 @@
-//! Asks the thread that loads models for a change.
+//! Asks the reloader for a change.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use jitney_config::Setup;
 use tokio::sync::oneshot;
 
 use crate::base::failure::{Cause, Failure};
@@ -9,8 +10,20 @@ use crate::base::failure::{Cause, Failure};
 const WAITING_COMMANDS: usize = 64;
 
 pub enum Command {
-    Reread,
-    LoadOrUnload { name: String, is_wanted: bool, done: oneshot::Sender<Result<(), Failure>> },
+    /// The configuration has been read again, on SIGHUP or on a timer.
+    Reconfigure {
+        setup: Box<Setup>,
+        is_signal: bool,
+    },
+    LoadOrUnload(ModelCall),
+    /// A load has ended.
+    Wake,
+}
+
+pub struct ModelCall {
+    pub name: String,
+    pub is_wanted: bool,
+    pub done: oneshot::Sender<Result<(), Failure>>,
 }
 
 pub struct Commands {
@@ -24,13 +37,20 @@ impl Commands {
         (Self { sender, allows_model_control }, receiver)
     }
 
-    /// Asks for the configuration to be read again.
-    pub fn reread(&self) {
-        if self.sender.try_send(Command::Reread).is_err() {
+    /// Never waits, so that the keys can change again whatever the reloader is doing.
+    pub fn reconfigure(&self, setup: Setup, is_signal: bool) {
+        let command = Command::Reconfigure { setup: Box::new(setup), is_signal };
+        if self.sender.try_send(command).is_err() && is_signal {
             tracing::error!(
-                "SIGHUP was ignored, since {WAITING_COMMANDS} changes are waiting; send it again"
+                "SIGHUP changed no model, since {WAITING_COMMANDS} changes are waiting; send it again"
             );
         }
+    }
+
+    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
+        let sender = self.sender.clone();
+        // If the channel is full, the reloader is about to wake anyway.
+        move || drop(sender.try_send(Command::Wake))
     }
 
     /// Loads or unloads a model. `parameters` are the names of those that the call has.
@@ -51,11 +71,14 @@ impl Commands {
                 format!("a call cannot bring its own `{key:.200}`; put it in the repository"),
             ));
         }
-        let busy = || Failure::new(Cause::Unavailable, "too many loads are waiting; retry with backoff");
         let (done, result) = oneshot::channel();
         self.sender
-            .try_send(Command::LoadOrUnload { name: name.into(), is_wanted, done })
-            .map_err(|_| busy())?;
+            .try_send(Command::LoadOrUnload(ModelCall { name: name.into(), is_wanted, done }))
+            .map_err(|_| too_many_calls())?;
         result.await.map_err(|_| Failure::draining())?
     }
+}
+
+pub fn too_many_calls() -> Failure {
+    Failure::new(Cause::Unavailable, "too many loads are waiting; retry with backoff")
 }

@@ -18,6 +18,7 @@ mod models {
     mod migration;
     mod reloads;
     mod rewrites;
+    mod stuck;
 }
 
 mod operations {

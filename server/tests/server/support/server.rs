@@ -90,6 +90,15 @@ impl Folder {
         self.start_command(command).await
     }
 
+    /// Runs the command, and waits only until its port is open.
+    pub async fn listen(self, arguments: &str) -> Server {
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let mut command = self.jitney(&format!("JITNEY_LISTEN_PORT={} {arguments}", address.port()));
+        let child = command.stderr(fs::File::create(self.path(LOG)).unwrap()).spawn().unwrap();
+        super::eventually(true, async || std::net::TcpStream::connect(address).is_ok()).await;
+        Server { url: format!("http://{address}"), banner: String::new(), child, folder: self }
+    }
+
     pub async fn start_command(self, mut command: Command) -> Server {
         let mut child = command.stderr(fs::File::create(self.path(LOG)).unwrap()).spawn().unwrap();
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
