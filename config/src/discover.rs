@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, path::Path};
 use crate::{
     read::{
         ModelEntry, REPOSITORY_FLAG, SourceKind,
-        folders::{MODEL_FILE, TRITON_FILE, holds_a_model, subfolders, versions},
+        folders::{MODEL_FILE, holds_a_model, subfolders, versions},
         triton::{self, TritonConfig, TritonOptions},
+        triton_name,
     },
     settings::{Layer, Stack, VERSION_LABELS, VERSION_POLICY},
     spec::{Broken, Declared, Labels, Membership, Source},
@@ -112,8 +113,8 @@ impl Discovery {
         membership: Membership,
         overrides: &Stack<'_>,
     ) -> Result<(), ConfigError> {
-        let (origin, config) = (Origin::File(folder.into()), folder.join(TRITON_FILE));
-        let TritonConfig { settings, mut declared, model_file, warnings } = if config.is_file() {
+        let (origin, config) = (Origin::File(folder.into()), triton_name::find(folder, &mut self.warnings)?);
+        let TritonConfig { settings, mut declared, model_file, warnings } = if let Some(config) = config {
             triton::read(&config, name, self.triton)?
         } else if self.triton.needs_file && membership == Membership::Repository {
             return Err(

@@ -13,6 +13,7 @@ mod error;
 pub mod grpc_frames;
 pub mod headers;
 pub mod json;
+pub mod lookalike;
 mod message;
 pub mod oip;
 pub mod pb;

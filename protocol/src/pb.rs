@@ -65,7 +65,11 @@ pub fn from_text<M: Name + Default>(text: &str) -> std::result::Result<M, (usize
         {
             text.insert(before.len(), ':');
         } else {
-            return Err((1 + before.iter().filter(|&&byte| byte == b'\n').count(), error.to_string()));
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            return Err((
+                line,
+                format!("{error}{}", crate::lookalike::note_on_line(text.as_bytes(), before.len())),
+            ));
         }
     }
 }

@@ -16,15 +16,21 @@ pub fn split(text: &str) -> impl Iterator<Item = (usize, &str)> {
     };
     std::iter::from_fn(move || {
         take(|rest| rest.len() - rest.trim_start().len());
-        // What is not JSON is cut at the end of its line, so that the error is about that line.
-        Some(take(|rest| {
-            let mut reader = Reader::new(rest.as_bytes());
-            reader
-                .skip()
-                .map_or_else(|_| rest.find('\n').unwrap_or(rest.len()), |()| rest.len() - reader.rest().len())
-        }))
-        .filter(|(_, body)| !body.is_empty())
+        Some(take(body_length)).filter(|(_, body)| !body.is_empty())
     })
+}
+
+/// What is not JSON is cut at the end of the line that holds the mistake, so that the error is about that line.
+fn body_length(text: &str) -> usize {
+    let mut reader = Reader::new(text.as_bytes());
+    let is_whole = reader.skip().is_ok();
+    let stop = text.len() - reader.rest().len();
+    if is_whole {
+        return stop;
+    }
+    // A line that is cut short runs into the next body, or the end of the file.
+    let from = if matches!(reader.peek(), Some(b'{') | None) { 0 } else { stop };
+    text.bytes().skip(from).position(|byte| byte == b'\n').map_or(text.len(), |length| from + length)
 }
 
 /// Reads a body of the Open Inference Protocol, or else of TF Serving, which takes its types from `inputs`.

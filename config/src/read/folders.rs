@@ -15,7 +15,7 @@ use crate::{
 pub(crate) const MODEL_FILE: &str = "model.onnx";
 pub(crate) const TRITON_FILE: &str = "config.pbtxt";
 /// Beyond this, a folder is more likely a wrong path than a repository.
-const MAX_ENTRIES: usize = 10_000;
+pub(super) const MAX_ENTRIES: usize = 10_000;
 const STRAY_NAMES: [&str; 4] = ["lost+found", "__MACOSX", "__pycache__", "@eaDir"];
 const STRAY_ENDINGS: [&str; 6] = ["~", ".bak", ".orig", ".swp", ".tmp", ".partial"];
 

@@ -6,6 +6,7 @@ pub(crate) mod folders;
 mod raw;
 mod text_file;
 pub(crate) mod toml_file;
+pub(crate) mod triton_name;
 
 pub use args::ServeArgs;
 pub(crate) use args::variables;

@@ -2,6 +2,7 @@
 
 use std::{fs, ops::Range, path::Path};
 
+use jitney_protocol::lookalike;
 use serde::{Deserialize, de::IntoDeserializer};
 use toml::{
     Spanned,
@@ -25,9 +26,9 @@ pub(crate) fn read(path: &Path) -> Result<RawConfig, ConfigError> {
     })?;
     let reader = Reader { path, text: &text };
     let root = DeTable::parse(&text).map_err(|error| {
-        reader
-            .origin(error.span().unwrap_or_default())
-            .error(format_args!("not valid TOML: {}", error.message()))
+        let span = error.span().unwrap_or_default();
+        let note = lookalike::note_on_line(text.as_bytes(), span.start);
+        reader.origin(span).error(format_args!("not valid TOML: {}{note}", error.message()))
     })?;
 
     let mut file = RawConfig::default();

@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+use jitney_protocol::lookalike;
+
 use crate::{
     read::{CompatFlags, TextFile},
     settings::*,
@@ -124,7 +126,10 @@ fn keys(
         && text.bytes().all(|byte| byte.is_ascii_graphic())
     {
         true => Ok(Key(text.into())),
-        false => Err(origin.error("a key must be one word of ASCII, so that it fits in a header")),
+        false => Err(origin.error(format_args!(
+            "a key must be one word of ASCII, so that it fits in a header{}",
+            lookalike::note(text)
+        ))),
     };
     // An empty variable is an error too: a secret that failed to arrive must not open the server.
     let text = variable(name).map(|text| text.to_string_lossy().into_owned());

@@ -38,11 +38,9 @@ impl Layer {
             );
         }
         let value = setting.kind.parse(raw, origin.folder()).ok_or_else(|| {
-            origin.error(format_args!(
-                "`{name}` must be {}, but got `{}`",
-                setting.kind.expected(),
-                text(raw)
-            ))
+            let (expected, given) = (setting.kind.expected(), text(raw));
+            let note = jitney_protocol::lookalike::note(&given);
+            origin.error(format_args!("`{name}` must be {expected}, but got `{given}`{note}"))
         })?;
         self.0.push(Entry { setting, value, origin });
         Ok(())

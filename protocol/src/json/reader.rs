@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt::Display};
 
-use crate::error::{Error, Result, invalid};
+use crate::{
+    error::{Error, Result, invalid},
+    lookalike,
+};
 
 /// Most arrays and objects within each other. It also bounds recursion.
 const MAX_NESTING: usize = 64;
@@ -168,6 +171,10 @@ impl<'a> Reader<'a> {
             [b'{', ..] => "an object".to_owned(),
             _ => format!("`{}`", String::from_utf8_lossy(&rest[..=token]).trim_end()),
         };
-        format!("expected {expected}, but found {found} at line {line}, column {column}")
+        // A string that is closed with a curly quote runs on to the next straight one, so the mistake is before here.
+        let string_before = before.strip_suffix(b"\"").and_then(|it| it.rsplit(|&byte| byte == b'"').next());
+        let string_before = string_before.map_or(&[][..], |it| &it[it.len().saturating_sub(80)..]);
+        let note = lookalike::note([&rest[..rest.len().min(token + 1)], string_before].concat());
+        format!("expected {expected}, but found {found} at line {line}, column {column}{note}")
     }
 }

@@ -202,5 +202,10 @@ fn json(companions: &Companions, name: &str) -> Result<Value, NoText> {
         MODULES => serde_json::from_slice(&bytes).map(Value::Array),
         _ => serde_json::from_slice(&bytes).map(Value::Object),
     };
-    parsed.map_err(|error| NoText::unreadable(name, error))
+    parsed.map_err(|error| {
+        let line = bytes.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let at_the_stop: Vec<_> =
+            line.iter().copied().skip(error.column().saturating_sub(1)).take(4).collect();
+        NoText::unreadable(name, format!("{error}{}", jitney_protocol::lookalike::note(at_the_stop)))
+    })
 }
