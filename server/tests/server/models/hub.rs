@@ -186,17 +186,19 @@ async fn a_list_of_the_files_proves_that_others_are_absent() {
 async fn a_complete_cache_starts_whatever_the_hub_does() {
     let (hub, _) = hub_with_embedder().await;
     commit_embedder(&hub, "o/u", MEAN);
+    commit_embedder(&hub, "o/v", MEAN);
     // However long the variable lets the hub take, the check for an update is short.
-    let command = format!("{} HF_HUB_ETAG_TIMEOUT=1500000000 serve hf:o/t hf:o/u", hub.variables());
+    let command = format!("{} HF_HUB_ETAG_TIMEOUT=1500000000 serve hf:o/t hf:o/u hf:o/v", hub.variables());
     Folder::empty().start(&command).await;
 
     let cases = [
-        (Header("x-any", "thing"), 2),
-        (Status(429), 2),
-        (Status(403), 2),
-        (Status(500), 2),
-        (Status(200), 2),
-        (Hang, 1),
+        (Header("x-any", "thing"), 3),
+        (Status(429), 3),
+        (Status(403), 3),
+        (Status(500), 3),
+        (Status(200), 3),
+        // The second load starts while the first still waits. The third knows not to ask.
+        (Hang, 2),
     ];
     for (fault, requests) in cases {
         hub.recover();
