@@ -7,6 +7,8 @@ pub mod graph;
 
 pub mod analysis;
 
+mod operators;
+
 pub mod passes;
 
 mod fault;

@@ -68,6 +68,7 @@ impl OnnxProgram {
             fs::create_dir_all(to.parent().unwrap_or(&to))?;
             self.size += fs::copy(from.join(name), to)?;
         }
+        self.graph.read_weights_from(private.path());
         self.weights = Some(Arc::new(private));
         Ok(())
     }

@@ -8,6 +8,7 @@ include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 pub mod element {
     pub const FLOAT: i32 = 1;
     pub const UINT8: i32 = 2;
+    pub const INT8: i32 = 3;
     pub const INT16: i32 = 5;
     pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
@@ -108,5 +109,19 @@ impl Value {
 
     pub fn tensor_type_mut(&mut self) -> Option<&mut TensorType> {
         self.kind.as_mut()?.tensor.as_mut()
+    }
+}
+
+impl Attribute {
+    pub fn of_integer(name: &'static str, value: i64) -> Self {
+        Self { name: Some(name.into()), kind: Some(2), integer: Some(value), ..Self::default() }
+    }
+
+    pub fn of_text(name: &'static str, value: &'static str) -> Self {
+        Self { name: Some(name.into()), kind: Some(3), string: Some(value.into()), ..Self::default() }
+    }
+
+    pub fn of_integers(name: &'static str, values: &[i64]) -> Self {
+        Self { name: Some(name.into()), kind: Some(7), integers: values.into(), ..Self::default() }
     }
 }

@@ -2,9 +2,11 @@
 
 pub(crate) mod messages;
 mod order;
+mod weights;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     sync::Arc,
 };
 
@@ -22,6 +24,8 @@ const VOCABULARIES: [&str; 3] = ["pool_strings", "cats_strings", "keys_strings"]
 pub struct Graph {
     file: Bytes,
     model: Arc<Model>,
+    /// Where passes read its external weights.
+    folder: Option<Arc<Path>>,
 }
 
 impl Graph {
@@ -31,7 +35,7 @@ impl Graph {
         let mut model = Model::decode(file.clone()).unwrap_or_default();
         order::sort(&mut model.graph.get_or_insert_default().nodes);
         model.functions.iter_mut().for_each(|function| order::sort(&mut function.nodes));
-        Self { file, model: Arc::new(model) }
+        Self { file, model: Arc::new(model), folder: None }
     }
 
     /// The file, byte for byte as it was given.
@@ -56,7 +60,7 @@ impl Graph {
     pub(crate) fn edit(&self, change: impl FnOnce(&mut Model)) -> Self {
         let mut model = self.model().clone();
         change(&mut model);
-        Self::new(model.encode_to_vec().into())
+        Self { folder: self.folder.clone(), ..Self::new(model.encode_to_vec().into()) }
     }
 
     /// The weights files, by their paths from the model's folder.

@@ -220,3 +220,44 @@ async fn int8_is_honoured_or_explained() {
     let server = folder.start("serve m.onnx --precision int8").await;
     assert_contains(&server.banner, "m stays exact although `precision` is int8, because it has no product");
 }
+
+/// Numbers between -0.1 and 0.1, as nested lists of this shape.
+fn numbers(shape: &[usize], first: usize) -> Value {
+    match shape {
+        [] => json!((first as f64).powi(2).sin() / 10.0),
+        [length, rest @ ..] => (0..*length).map(|at| numbers(rest, first * length + at)).collect(),
+    }
+}
+
+#[tokio::test]
+async fn convolutions_answer_as_their_file_does_on_any_pixels() {
+    let text = format!(
+        "input x FP32[N,32,H,W]\n const w FP32 {}\n a = Conv(x, w) pads=[1,1,1,1]\n b = Relu(a)
+         c = Conv(b, w) pads=[1,1,1,1]\n y = Add(c, x)\n output y FP32[N,32,H,W]",
+        numbers(&[32, 32, 3, 3], 1)
+    );
+    let model = [("m", text)];
+    let found = rewrites(&Folder::with_models(&model), "m.onnx").await.remove(0);
+    assert_eq!((&found[0]["name"], &found[0]["proved"]), (&json!("winograd"), &json!(true)), "{found}");
+
+    let (rewritten, plain) =
+        (Server::start(&model, "").await, Server::start(&model, "--optimize false").await);
+    let mut image = numbers(&[1, 32, 9, 6], 2);
+    image[0][3][1][1] = json!("pixel");
+    for pixel in ["0.5", "-30", "1e9", "Infinity", "NaN"] {
+        let inputs = format!("x FP32 {}", image.to_string().replace("\"pixel\"", pixel));
+        let (found, expected) = (rewritten.infer("m", &inputs).await, plain.infer("m", &inputs).await);
+        assert_close(&found.output(), &expected.output());
+    }
+}
+
+#[tokio::test]
+async fn int8_passes_its_proof_and_is_tried_only_when_asked_for() {
+    let weights = numbers(&[64, 64], 1);
+    let text =
+        format!("input x FP32[N,L,64]\n const w FP32 {weights}\n y = MatMul(x, w)\n output y FP32[N,L,64]");
+    let folder = Folder::with_models(&[("m", text)]);
+    assert_eq!(rewrites(&folder, "m.onnx").await, [json!([])]);
+    let found = rewrites(&folder, "m.onnx --precision int8").await.remove(0);
+    assert_eq!((&found[0]["name"], &found[0]["proved"]), (&json!("int8"), &json!(true)), "{found}");
+}
