@@ -1,13 +1,16 @@
 //! Running totals of the waiting requests, by priority, so that admission never has to walk a queue.
 
 use super::config::QueuePolicy;
-use crate::types::{LEAST_URGENT, Level, Task, TaskSize};
+use crate::types::{LEAST_URGENT, Level, Task};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Amount {
     pub tasks: usize,
     pub rows: usize,
     pub tokens: u64,
+    /// The part of `tasks` and `rows` that must run alone.
+    pub alone_tasks: usize,
+    pub alone_rows: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,9 +28,15 @@ pub(super) struct Backlog {
 }
 
 impl Amount {
-    pub fn of(TaskSize { rows, length, .. }: TaskSize) -> Self {
+    pub fn of(task: &Task) -> Self {
+        Self::of_rows(task, task.size.rows)
+    }
+
+    fn of_rows(task: &Task, rows: usize) -> Self {
         // An empty tensor can have any shape, so the factors are capped to keep sums from overflowing.
-        Self { tasks: 1, rows, tokens: rows.min(1 << 24) as u64 * length.min(1 << 20) as u64 }
+        let tokens = rows.min(1 << 24) as u64 * task.size.length.min(1 << 20) as u64;
+        let alone_tasks = usize::from(task.is_alone());
+        Self { tasks: 1, rows, tokens, alone_tasks, alone_rows: alone_tasks * rows }
     }
 
     pub fn mean_length(self) -> usize {
@@ -36,24 +45,37 @@ impl Amount {
 
     /// Only a request that is too large to admit can make the sums wrap.
     pub fn plus(self, other: Self) -> Self {
-        let (rows, tokens) = (self.rows.wrapping_add(other.rows), self.tokens.wrapping_add(other.tokens));
-        Self { tasks: self.tasks + other.tasks, rows, tokens }
+        self.combine(other, usize::wrapping_add, u64::wrapping_add)
     }
 
     pub fn minus(self, other: Self) -> Self {
-        let tokens = self.tokens.wrapping_sub(other.tokens);
-        Self { tasks: self.tasks - other.tasks, rows: self.rows - other.rows, tokens }
+        self.combine(other, usize::wrapping_sub, u64::wrapping_sub)
+    }
+
+    fn combine(
+        self,
+        other: Self,
+        counts: impl Fn(usize, usize) -> usize,
+        tokens: impl Fn(u64, u64) -> u64,
+    ) -> Self {
+        Self {
+            tasks: counts(self.tasks, other.tasks),
+            rows: counts(self.rows, other.rows),
+            tokens: tokens(self.tokens, other.tokens),
+            alone_tasks: counts(self.alone_tasks, other.alone_tasks),
+            alone_rows: counts(self.alone_rows, other.alone_rows),
+        }
     }
 }
 
 impl Totals {
     /// Counts a request that has one task.
     pub fn of(task: &Task, config: &QueuePolicy) -> Self {
-        let mut next_batch = task.size;
-        if next_batch.rows > 1 && config.may_split(task) {
-            next_batch.rows = next_batch.rows.min(config.rows_at_length(next_batch.length));
+        let mut rows = task.size.rows;
+        if rows > 1 && config.may_split(task) {
+            rows = rows.min(config.rows_at_length(task.size.length));
         }
-        Self { requests: 1, whole: Amount::of(task.size), next_batch: Amount::of(next_batch) }
+        Self { requests: 1, whole: Amount::of(task), next_batch: Amount::of_rows(task, rows) }
     }
 
     pub fn plus(self, other: &Self) -> Self {

@@ -22,7 +22,7 @@ const MIN_WORK_PER_WORKER: f64 = 100e-6;
 #[derive(Debug, Default)]
 pub(super) struct Concurrency {
     pub running_batches: usize,
-    running_requests: usize,
+    pub running_requests: usize,
     /// The peaks of this window and the last.
     peaks: [usize; 2],
     arrivals: usize,

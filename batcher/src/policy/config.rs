@@ -97,6 +97,11 @@ impl QueuePolicy {
         }
     }
 
+    /// Whether batch sizes are left to the queue. A timeout or allowed sizes ask for batches of some fixed size.
+    pub fn chooses_sizes(&self) -> bool {
+        self.settings.batch_timeout.is_none() && self.settings.allowed_batch_sizes.is_empty()
+    }
+
     pub fn may_split(&self, task: &Task) -> bool {
         self.settings.enable_large_batch_splitting && !task.is_alone()
     }

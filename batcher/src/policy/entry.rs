@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     pub(super) totals: Totals,
     /// How long admission expected its first batch to take, if that was close to its limit.
     pub(super) predicted: Option<Duration>,
+    /// Whether some of it has run, or it has been passed over.
+    pub(super) has_had_a_turn: bool,
 }
 
 /// A place in line: the most urgent level first, and then in order of joining.
@@ -61,7 +63,14 @@ impl OpenBatch {
 impl Entry {
     pub fn new(first: Task, config: &QueuePolicy) -> Self {
         let rank = Rank { level: first.request.level, serial: 0 };
-        Self { rank, totals: Totals::of(&first, config), first, parts: None, predicted: None }
+        Self {
+            rank,
+            totals: Totals::of(&first, config),
+            first,
+            parts: None,
+            predicted: None,
+            has_had_a_turn: false,
+        }
     }
 
     /// The `parts` must share one ticket and one level.
@@ -88,6 +97,17 @@ impl Entry {
     /// The lane of its next part. A request without parts never changes lanes.
     pub(super) fn lane(&self) -> Option<&LaneKey> {
         self.parts.as_ref().map(|parts| &parts.lane)
+    }
+
+    /// Whether it has parts left for more batches than its next one.
+    pub(super) fn is_long_list(&self) -> bool {
+        self.totals.whole.tasks > self.totals.next_batch.tasks
+    }
+
+    /// Gives it a place behind every request of its priority that has a lower `serial`.
+    pub(super) fn send_to_back(&mut self, serial: u64) {
+        self.rank = Rank { level: self.first.request.level, serial };
+        self.has_had_a_turn = true;
     }
 
     /// Moves as much as fits into `batch`, and returns the rest of the request, if there is any.
@@ -134,14 +154,14 @@ impl Entry {
 }
 
 fn with_part(amount: Amount, (_, part): &(LaneKey, Task)) -> Amount {
-    amount.plus(Amount::of(part.size))
+    amount.plus(Amount::of(part))
 }
 
 impl Parts {
     fn pop(&mut self) -> Option<Task> {
         let task;
         (self.lane, task) = self.later.pop_front()?;
-        self.later_amount = self.later_amount.minus(Amount::of(task.size));
+        self.later_amount = self.later_amount.minus(Amount::of(&task));
         Some(task)
     }
 }

@@ -1,9 +1,15 @@
 //! A queue's lanes, kept in order so that finding the next one is cheap however many there are.
+//!
+//! With many shapes, most lanes last for one request. So a lane's slot and buffer are used again, and its key is
+//! hashed once and never copied.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
     time::Instant,
 };
+
+use hashbrown::HashTable;
 
 use super::backlog::Backlog;
 use super::config::QueuePolicy;
@@ -11,12 +17,31 @@ use super::entry::{Entry, Rank};
 use super::lane::Lane;
 use crate::types::{LaneKey, Level, Reason};
 
+/// An empty queue keeps at most this many slots.
+const KEPT_SLOTS: usize = 256;
+
+/// A lane's slot. It is valid until the lane is empty.
+pub(super) type LaneId = usize;
+
 #[derive(Default)]
 pub(super) struct Lanes {
-    /// No lane is empty, so the queue's capacity bounds their number.
-    all: HashMap<LaneKey, (Lane, Position, Reason)>,
-    order: BTreeMap<Position, (LaneKey, Reason)>,
+    slots: Vec<Slot>,
+    free: Vec<LaneId>,
+    /// These two hold the lanes that are not empty, so the queue's capacity bounds their number.
+    by_key: HashTable<LaneId>,
+    order: BTreeMap<Position, LaneId>,
+    hasher: RandomState,
+    /// The lane of the latest request, which is usually the next one's too.
+    latest: Option<LaneId>,
     pub backlog: Backlog,
+}
+
+struct Slot {
+    key: LaneKey,
+    hash: u64,
+    lane: Lane,
+    position: Position,
+    reason: Reason,
 }
 
 /// When a lane times out, and the rank of its first request. A lane that is due has no timeout, so it sorts first.
@@ -25,42 +50,49 @@ const AFTER_DUE_LANES: Position = (None, Rank { level: Level::MAX, serial: 0 });
 
 impl Lanes {
     pub fn len(&self) -> usize {
-        self.all.len()
+        self.order.len()
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
+        self.order.values().map(|&id| (id, &self.slots[id].lane))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.all.values().flat_map(|(lane, ..)| &lane.entries)
+        self.lanes().flat_map(|(_, lane)| &lane.entries)
     }
 
-    pub fn first_due(&self) -> Option<&(LaneKey, Reason)> {
-        self.order.first_key_value().filter(|((timeout, _), _)| timeout.is_none()).map(|(_, lane)| lane)
+    pub fn first_due(&self) -> Option<(LaneId, Reason)> {
+        let (&(timeout, _), &id) = self.order.first_key_value()?;
+        timeout.is_none().then(|| (id, self.slots[id].reason))
     }
 
     pub fn next_timeout(&self) -> Option<Instant> {
+        self.order.last_key_value()?.0.0?;
         self.order.range(AFTER_DUE_LANES..).next()?.0.0
     }
 
     /// Marks the lanes that have timed out as due, or all of them if the queue is closed.
     pub fn time_out(&mut self, now: Instant, is_closed: bool) {
-        while let Some((&(timeout, rank), _)) = self.order.range(AFTER_DUE_LANES..).next()
-            && (is_closed || timeout <= Some(now))
-            && let Some((key, _)) = self.order.remove(&(timeout, rank))
+        while self.next_timeout().is_some_and(|timeout| is_closed || timeout <= now)
+            && let Some((&(timeout, rank), &id)) = self.order.range(AFTER_DUE_LANES..).next()
         {
-            let reason = if timeout <= Some(now) { Reason::Timeout } else { Reason::Shutdown };
-            let listed = self.all.get_mut(&key).expect("a listed lane exists");
-            (listed.1, listed.2) = ((None, rank), reason);
-            self.order.insert((None, rank), (key, reason));
+            let slot = &mut self.slots[id];
+            self.order.remove(&slot.position);
+            slot.reason = if timeout <= Some(now) { Reason::Timeout } else { Reason::Shutdown };
+            slot.position = (None, rank);
+            self.order.insert(slot.position, id);
         }
     }
 
     pub fn push(&mut self, key: LaneKey, entry: Entry, config: &QueuePolicy) {
-        let Some((lane, (timeout, first), reason)) = self.all.get_mut(&key) else {
-            let mut lane = Lane::default();
-            lane.push(entry, &mut self.backlog);
-            return self.list(key, lane, config);
-        };
+        let id = self.latest.filter(|&id| self.slots[id].key == key).unwrap_or_else(|| self.find_or_add(key));
+        self.latest = Some(id);
+        let Slot { lane, position: (timeout, first), reason, .. } = &mut self.slots[id];
         let (rank, arrived) = (entry.rank, entry.first.ticket.arrived);
         lane.push(entry, &mut self.backlog);
+        if lane.entries.len() == 1 {
+            return self.list(id, config);
+        }
         let is_listed_correctly = match (*timeout, lane.ready(config)) {
             (None, ready) => ready.is_none_or(|ready| ready == *reason),
             // A remainder keeps its arrival time, so it can bring the timeout forward.
@@ -68,27 +100,47 @@ impl Lanes {
             (Some(_), Some(_)) => false,
         };
         if rank < *first || !is_listed_correctly {
-            self.change(&key, config, |_, _| ());
+            self.change(id, config, |_, _| ());
         }
+    }
+
+    fn find_or_add(&mut self, key: LaneKey) -> LaneId {
+        let Self { slots, by_key, .. } = self;
+        let hash = self.hasher.hash_one(&key);
+        if let Some(&id) = by_key.find(hash, |&id| slots[id].key == key) {
+            return id;
+        }
+        let id = self.free.pop().unwrap_or(slots.len());
+        match slots.get_mut(id) {
+            Some(slot) => (slot.key, slot.hash) = (key, hash),
+            None => {
+                let (position, reason) = (AFTER_DUE_LANES, Reason::Full);
+                slots.push(Slot { key, hash, lane: Lane::default(), position, reason });
+            }
+        }
+        by_key.insert_unique(hash, id, |&id| slots[id].hash);
+        id
     }
 
     /// Changes a lane in any way, and lists it again.
     pub fn change<R>(
         &mut self,
-        key: &LaneKey,
+        id: LaneId,
         config: &QueuePolicy,
         change: impl FnOnce(&mut Lane, &mut Backlog) -> R,
     ) -> R {
-        let (key, (mut lane, position, _)) = self.all.remove_entry(key).expect("a listed lane exists");
-        self.order.remove(&position);
-        let result = change(&mut lane, &mut self.backlog);
-        self.list(key, lane, config);
+        let slot = &mut self.slots[id];
+        self.order.remove(&slot.position);
+        let result = change(&mut slot.lane, &mut self.backlog);
+        self.list(id, config);
         result
     }
 
-    fn list(&mut self, key: LaneKey, lane: Lane, config: &QueuePolicy) {
-        let Some(first) = lane.entries.front().map(|entry| entry.rank) else { return };
-        let (timeout, reason) = match (lane.ready(config), config.settings.batch_timeout) {
+    fn list(&mut self, id: LaneId, config: &QueuePolicy) {
+        let Slot { lane, position, reason, .. } = &mut self.slots[id];
+        let Some(first) = lane.entries.front().map(|entry| entry.rank) else { return self.release(id) };
+        let timeout;
+        (timeout, *reason) = match (lane.ready(config), config.settings.batch_timeout) {
             (Some(reason), _) => (None, reason),
             (None, None) => (None, Reason::NoGainFromWaiting),
             // The lane holds less than a batch, so this walk is short.
@@ -96,25 +148,36 @@ impl Lanes {
                 (lane.entries.iter().map(|entry| entry.first.ticket.arrived + wait).min(), Reason::Timeout)
             }
         };
-        self.order.insert((timeout, first), (key.clone(), reason));
-        self.all.insert(key, (lane, (timeout, first), reason));
+        *position = (timeout, first);
+        self.order.insert(*position, id);
+    }
+
+    fn release(&mut self, id: LaneId) {
+        let slot = &mut self.slots[id];
+        self.by_key.find_entry(slot.hash, |&other| other == id).expect("a listed lane has a key").remove();
+        // A key can hold a caller's tensors.
+        slot.key = LaneKey::default();
+        slot.lane.reset();
+        self.latest.take_if(|latest| *latest == id);
+        self.free.push(id);
+        if self.by_key.is_empty() && self.slots.len() > KEPT_SLOTS {
+            (self.slots, self.free, self.by_key) = Default::default();
+        }
     }
 
     /// Removes the requests that have expired or whose callers have gone.
     pub fn discard(&mut self, now: Instant, config: &QueuePolicy, discarded: &mut Vec<Entry>) {
-        let stale =
-            self.all.iter().filter(|(_, (lane, ..))| lane.entries.iter().any(|it| !it.is_wanted(now)));
-        for key in stale.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.change(&key, config, |lane, backlog| lane.discard(now, backlog, discarded));
+        let stale = self.lanes().filter(|(_, lane)| lane.entries.iter().any(|it| !it.is_wanted(now)));
+        for id in stale.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.change(id, config, |lane, backlog| lane.discard(now, backlog, discarded));
         }
     }
 
     /// Of the requests that are less urgent than `level`, moves those that have waited longest to the front.
     pub fn promote_behind(&mut self, level: Level, config: &QueuePolicy) {
-        let heads =
-            self.all.iter().flat_map(|(key, (lane, ..))| lane.heads_behind(level).map(move |it| (it, key)));
-        if let Some((first, key)) = heads.min_by_key(|(head, _)| head.serial) {
-            self.change(&key.clone(), config, |lane, backlog| lane.promote(first, config, backlog));
+        let heads = self.lanes().flat_map(|(id, lane)| lane.heads_behind(level).map(move |head| (head, id)));
+        if let Some((first, id)) = heads.min_by_key(|(head, _)| head.serial) {
+            self.change(id, config, |lane, backlog| lane.promote(first, config, backlog));
         }
     }
 }

@@ -15,6 +15,7 @@
 mod admission;
 mod aging;
 mod backlog;
+mod ceiling;
 mod concurrency;
 mod config;
 mod entry;
@@ -25,8 +26,10 @@ mod queue;
 mod scheduler;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
+mod workers;
 
 pub use config::Limits;
 pub(crate) use config::QueuePolicy;
 pub(crate) use entry::{Arrival, Entry};
+pub(crate) use queue::BatchFailure;
 pub(crate) use scheduler::{QueueId, Scheduler};

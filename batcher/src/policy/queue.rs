@@ -1,26 +1,31 @@
 //! The waiting requests of one batch function: which are admitted, and when a batch leaves.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::admission::{Admission, NewRequest, PoolLoad, QueueLoad, Work};
 use super::aging::{PROMOTED, PriorityAging};
 use super::backlog::{Amount, Totals};
+use super::ceiling::{Ceiling, Failures, MemoryShortage};
 use super::concurrency::Concurrency;
 use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
-use super::lane::BatchFormer;
+use super::lane::{BatchFormer, Hurry};
 use super::lanes::Lanes;
 use crate::cost::{Forecast, Run, duration};
-use crate::types::{Batch, DEFAULT_LEVEL, Error, Heuristic, Level, Reason};
+use crate::types::{Batch, DEFAULT_LEVEL, Error, Heuristic, Level, Reason, Ticket};
 
 /// Before it refuses a request, a queue looks for callers that have gone, at most this often.
 const DISCARD_INTERVAL: Duration = Duration::from_millis(10);
+/// While callers hang up, a batch takes at most a third of their patience, but may always take five fixed costs.
+const BATCHES_PER_PATIENCE: f64 = 3.0;
+const MIN_FIXED_COSTS: f64 = 5.0;
 
 pub(super) struct BatchQueue {
     pub config: QueuePolicy,
     pub lanes: Lanes,
-    /// The most [`Batch::tokens`] that the device is thought to have memory for.
-    pub device_tokens: usize,
     /// A closed queue refuses new requests, and runs the waiting ones without delay.
     pub is_closed: bool,
     /// The requests that have expired or whose callers have gone. The scheduler takes them after each event.
@@ -29,6 +34,10 @@ pub(super) struct BatchQueue {
     admission: Admission,
     concurrency: Concurrency,
     aging: PriorityAging,
+    /// This is worked out again for each batch.
+    ceiling: Ceiling,
+    shortage: Option<MemoryShortage>,
+    failures: Failures,
     last_serial: u64,
     last_discard: Option<Instant>,
 }
@@ -43,13 +52,31 @@ pub(super) struct BatchInfo {
     prediction: Option<(Instant, Duration)>,
 }
 
+/// The first request of a batch.
+struct Leader {
+    level: Level,
+    arrived: Instant,
+    predicted: Option<Duration>,
+}
+
+/// What was learnt from a batch that failed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum BatchFailure {
+    /// It fitted in memory only in pieces of this many [`Batch::tokens`].
+    TooLarge { max_tokens: usize },
+    /// A request made it fail, after this long.
+    BadRequest { took: Duration },
+}
+
 impl BatchQueue {
     pub fn new(config: QueuePolicy) -> Self {
         Self {
             forecast: Forecast::new(config.curve.clone()),
             config,
             lanes: Lanes::default(),
-            device_tokens: usize::MAX,
+            ceiling: Ceiling::NONE,
+            shortage: None,
+            failures: Failures::default(),
             is_closed: false,
             discarded: Vec::new(),
             admission: Admission::default(),
@@ -68,13 +95,26 @@ impl BatchQueue {
         self.waiting().whole.rows
     }
 
+    fn work_of(&self, amount: Amount) -> Work {
+        Work::of(amount, self.lanes.len(), &self.config, self.ceiling, &self.forecast)
+    }
+
     /// The seconds of worker time that the waiting rows need.
     pub fn work(&self) -> f64 {
-        Work::of(self.waiting().whole, self.lanes.len(), &self.config, &self.forecast).seconds()
+        self.work_of(self.waiting().whole).seconds()
+    }
+
+    /// About how long the next batch will take.
+    pub fn next_run_time(&self) -> Duration {
+        duration(self.work_of(self.waiting().next_batch).batch_seconds)
+    }
+
+    pub fn running_batches(&self) -> usize {
+        self.concurrency.running_batches
     }
 
     pub fn is_drained(&self) -> bool {
-        self.is_closed && self.rows() == 0 && self.concurrency.running_batches == 0
+        self.is_closed && self.rows() == 0 && self.running_batches() == 0
     }
 
     pub fn push(&mut self, now: Instant, arrival: Arrival, pool: PoolLoad) -> Result<(), Error> {
@@ -92,22 +132,28 @@ impl BatchQueue {
 
     /// Says whether a request of one row, with no priority and no deadline, would be admitted.
     pub fn check(&mut self, now: Instant, pool: PoolLoad) -> Result<(), Error> {
-        let one_row = Amount { tasks: 1, rows: 1, tokens: 0 };
+        let one_row = Amount { tasks: 1, rows: 1, ..Amount::default() };
         let totals = Totals { requests: 1, whole: one_row, next_batch: one_row };
         let request = NewRequest { totals, level: DEFAULT_LEVEL, time_to_deadline: None };
         self.admit(now, &request, pool).map(drop)
     }
 
     fn admit(&mut self, now: Instant, new: &NewRequest, pool: PoolLoad) -> Result<Option<Duration>, Error> {
+        self.admission.arrive(now, self.waiting().requests + self.concurrency.running_requests, &pool);
         loop {
-            let (Self { config, forecast, lanes, .. }, capacity) = (&*self, self.config.limits.capacity);
+            let (config, forecast, lanes) = (&self.config, &self.forecast, &self.lanes);
+            let (capacity, ceiling) = (config.limits.capacity, self.ceiling);
             let verdict = if self.is_closed {
                 Err(Error::Closed)
             } else if self.rows() > 0 && new.totals.whole.rows > capacity.saturating_sub(self.rows()) {
                 Err(Error::QueueFull { capacity })
             } else {
                 let slowdown = self.aging.slowdown(new.level);
-                self.admission.judge(new, &QueueLoad { config, forecast, lanes, pool, slowdown })
+                self.admission.judge(
+                    now,
+                    new,
+                    &QueueLoad { config, forecast, lanes, ceiling, pool, slowdown },
+                )
             };
             if verdict.is_ok() || self.last_discard.is_some_and(|last| now < last + DISCARD_INTERVAL) {
                 return verdict;
@@ -127,25 +173,53 @@ impl BatchQueue {
     /// Until when the first lane waits for more requests, if it does. It never waits while there is other work.
     fn automatic_timeout(&self, free_workers: usize) -> Option<Instant> {
         let has_other_work = self.lanes.len() > 1 || self.waiting().has_parts();
-        if self.lanes.first_due()?.1 != Reason::NoGainFromWaiting || self.is_closed || has_other_work {
+        let is_full = self.rows() >= self.ceiling.rows;
+        if has_other_work
+            || is_full
+            || self.is_closed
+            || self.lanes.first_due()?.1 != Reason::NoGainFromWaiting
+        {
             return None;
         }
         self.concurrency.wait_until(self.waiting(), free_workers, &self.forecast)
     }
 
     fn max_tasks(&self, free_workers: usize) -> usize {
-        let settings = &self.config.settings;
-        if settings.batch_timeout.is_some() || !settings.allowed_batch_sizes.is_empty() {
+        if self.waiting().whole.tasks == 1 || !self.config.chooses_sizes() {
             return usize::MAX;
         }
         self.concurrency.tasks_per_worker(self.waiting(), free_workers, &self.forecast)
     }
 
-    /// Forms a batch from the first lane that is due. `is_lone` says that its caller found the pool idle.
+    /// Forms a batch from the first lane that is due. `is_lone` says that it may use the idle workers' cores.
     pub fn pull(&mut self, now: Instant, free_workers: usize, is_lone: bool) -> Option<(Batch, BatchInfo)> {
+        self.ceiling = self.ceiling_at(now);
+        let already_discarded = self.discarded.len();
+        let formed = self.form_batch(now, free_workers);
+        self.learn_from_discarded(now, already_discarded);
+        let (mut batch, leader, whole_requests) = formed?;
+        self.age_priorities(&batch, leader.level);
+        self.concurrency.start_batch(whole_requests);
+
+        let has_idle_cores = self.config.idle_workers > 1 && Heuristic::IdleCores.is_on();
+        batch.uses_idle_cores = is_lone && has_idle_cores && self.rows() == 0;
+        let rows = (batch.rows + batch.padding) as f64;
+        let run = Run { rows, length: batch.length, uses_idle_cores: batch.uses_idle_cores };
+        let expected = duration(self.forecast.seconds(run));
+        let prediction = leader.predicted.map(|time| (leader.arrived, time));
+        Some((batch, BatchInfo { expected, run, whole_requests, prediction }))
+    }
+
+    /// Also returns the number of requests whose last rows are in the batch.
+    fn form_batch(&mut self, now: Instant, free_workers: usize) -> Option<(Batch, Leader, usize)> {
+        let hurry = self.admission.patience.get(now).map(|patience| Hurry {
+            patience,
+            batch_time: self.next_run_time(),
+            workers: free_workers + self.running_batches(),
+        });
         loop {
             self.lanes.time_out(now, self.is_closed);
-            let (key, reason) = self.lanes.first_due()?.clone();
+            let (id, reason) = self.lanes.first_due()?;
             if self.automatic_timeout(free_workers).is_some_and(|until| now < until) {
                 return None;
             }
@@ -155,36 +229,53 @@ impl BatchQueue {
                 now,
                 reason,
                 max_tasks: self.max_tasks(free_workers),
-                device_tokens: self.device_tokens,
+                ceiling: self.ceiling,
+                hurry,
                 last_serial: self.last_serial,
                 discarded: &mut self.discarded,
                 remainders: Vec::new(),
                 whole_requests: 0,
             };
-            let formed = self.lanes.change(&key, &self.config, |lane, backlog| {
-                // A lane whose first caller has gone may no longer be first, or due.
-                if former.discard_front(lane, backlog) {
+            let formed = self.lanes.change(id, &self.config, |lane, backlog| {
+                // A lane that loses its first request may no longer be first, or due.
+                if former.discard_front(lane, backlog) || former.pass_over(lane, backlog) {
                     return None;
                 }
-                let leader = lane.entries.front()?;
-                let prediction = leader.predicted.map(|time| (leader.first.ticket.arrived, time));
-                Some((leader.rank.level, prediction, former.form(lane, backlog)?))
+                let Entry { rank, predicted, first, has_had_a_turn, .. } = lane.entries.front()?;
+                let leader =
+                    Leader { level: rank.level, arrived: first.ticket.arrived, predicted: *predicted };
+                if !has_had_a_turn {
+                    self.admission.patience.latest_wait = now - leader.arrived;
+                }
+                let batch = former.form(lane, backlog);
+                for remainder in former.remainders.extract_if(.., |it| it.lane().is_none()) {
+                    lane.push(remainder, backlog);
+                }
+                Some((batch?, leader))
             });
             let BatchFormer { remainders, whole_requests, .. } = former;
-            for remainder in remainders {
-                self.lanes.push(remainder.lane().unwrap_or(&key).clone(), remainder, &self.config);
+            for list in remainders {
+                let key = list.lane().expect("the others went back to their own lane").clone();
+                self.lanes.push(key, list, &self.config);
             }
-            let Some((level, prediction, mut batch)) = formed else { continue };
-            self.age_priorities(&batch, level);
-            self.concurrency.start_batch(whole_requests);
-
-            let has_idle_cores = self.config.idle_workers > 1 && Heuristic::IdleCores.is_on();
-            batch.uses_idle_cores = is_lone && has_idle_cores && self.rows() == 0;
-            let rows = (batch.rows + batch.padding) as f64;
-            let run = Run { rows, length: batch.length, uses_idle_cores: batch.uses_idle_cores };
-            let expected = duration(self.forecast.seconds(run));
-            return Some((batch, BatchInfo { expected, run, whole_requests, prediction }));
+            if let Some((batch, leader)) = formed {
+                return Some((batch, leader, whole_requests));
+            }
         }
+    }
+
+    fn ceiling_at(&self, now: Instant) -> Ceiling {
+        let tokens = self.shortage.map_or(usize::MAX, |shortage| shortage.max_tokens(now));
+        if !self.config.chooses_sizes() {
+            return Ceiling { tokens, ..Ceiling::NONE };
+        }
+        let fixed_cost = self.forecast.fixed_cost();
+        let in_time = self.admission.patience.get(now).map_or(usize::MAX, |patience| {
+            let seconds = (patience.as_secs_f64() / BATCHES_PER_PATIENCE).max(MIN_FIXED_COSTS * fixed_cost);
+            let one_row = self.forecast.seconds(Run::new(1.0, self.waiting().whole.mean_length()));
+            ((seconds - fixed_cost) / (one_row - fixed_cost)).max(1.0) as usize
+        });
+        Ceiling { tokens, rows: in_time.min(self.failures.max_rows(fixed_cost)) }
     }
 
     /// Records a batch that was led by a request of this `level`, and promotes less urgent ones when that is due.
@@ -199,8 +290,20 @@ impl BatchQueue {
         }
     }
 
+    /// This comes before [`Self::finish`] for the same batch.
+    pub fn record_failure(&mut self, now: Instant, failure: BatchFailure) {
+        match failure {
+            BatchFailure::TooLarge { max_tokens } => {
+                self.shortage = Some(MemoryShortage::after(self.shortage, now, max_tokens));
+            }
+            BatchFailure::BadRequest { took } => self.failures.record_failure(now, took),
+        }
+        self.ceiling = self.ceiling_at(now);
+    }
+
     /// `took` is `None` for a batch that failed, since its time says nothing about the next.
-    pub fn finish(&mut self, now: Instant, info: BatchInfo, took: Option<Duration>) {
+    pub fn finish(&mut self, now: Instant, info: BatchInfo, took: Option<Duration>, callers: &[Arc<Ticket>]) {
+        self.failures.record_batch(now, info.run.rows as usize);
         self.concurrency.finish_batch(now, info.whole_requests);
         if let Some(took) = took {
             self.forecast.observe(info.run, took);
@@ -208,11 +311,34 @@ impl BatchQueue {
         if let Some((arrived, predicted)) = info.prediction {
             self.admission.learn(predicted, now - arrived);
         }
+        let mut served = if took.is_some() { info.whole_requests } else { 0 };
+        // The parts of a list are next to each other, and count as one caller.
+        for parts in callers.chunk_by(Arc::ptr_eq) {
+            if let Some(after) = parts[0].take_hang_up() {
+                let own_run =
+                    Run { rows: info.run.rows * parts.len() as f64 / callers.len() as f64, ..info.run };
+                self.admission.patience.record_hang_up(now, after, duration(self.forecast.seconds(own_run)));
+            } else if served > 0 {
+                served -= 1;
+                self.admission.patience.record_served(now - parts[0].arrived);
+            }
+        }
     }
 
     /// Removes the requests that have expired or whose callers have gone.
     pub fn discard(&mut self, now: Instant) {
         self.last_discard = Some(now);
+        let already_discarded = self.discarded.len();
         self.lanes.discard(now, &self.config, &mut self.discarded);
+        self.learn_from_discarded(now, already_discarded);
+    }
+
+    fn learn_from_discarded(&mut self, now: Instant, skipped: usize) {
+        for Entry { first, totals, .. } in &self.discarded[skipped..] {
+            if let Some(after) = first.ticket.take_hang_up() {
+                let own_run = Run::new(totals.next_batch.rows as f64, first.size.length);
+                self.admission.patience.record_hang_up(now, after, duration(self.forecast.seconds(own_run)));
+            }
+        }
     }
 }

@@ -108,7 +108,8 @@ impl<'a> QueueBuilder<'a> {
     }
 
     /// Sends a lone caller's batch to [`BatchFunction::run_on_idle_cores`]. The batch counts as this many `workers`
-    /// while it runs, so that later batches do not compete with it for cores.
+    /// while it runs, so that later batches do not compete with it for cores. A long run does not get every worker
+    /// while other queues of the pool are in use.
     pub fn use_idle_cores(self, workers: usize) -> Self {
         Self { idle_workers: workers, ..self }
     }
@@ -133,7 +134,8 @@ impl<'a> QueueBuilder<'a> {
         let Self { pool, settings, layout, captured, observer, .. } = self;
         settings.validate()?;
         let make = |worker| Ok(Box::new(factory(worker)?) as Box<dyn BatchFunction>);
-        let functions: Result<Vec<_>, _> = (0..pool.num_batch_threads()).map(make).collect();
+        let functions: Result<Vec<_>, _> =
+            (0..pool.num_batch_threads() + pool.spare_workers()).map(make).collect();
         let mut functions = functions.map_err(SetupError::Factory)?;
 
         let example = self.example.map(|example| example.alone_unless_merging(&settings));

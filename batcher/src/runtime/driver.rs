@@ -60,9 +60,10 @@ struct Sleeper {
 }
 
 impl Driver {
-    pub fn new(workers: &[Parker], timekeeper: &Parker) -> Self {
+    /// The `workers` beyond `count` are spares.
+    pub fn new(count: usize, workers: &[Parker], timekeeper: &Parker) -> Self {
         let state = State {
-            scheduler: Scheduler::new(workers.len()),
+            scheduler: Scheduler::new(count, workers.len() - count),
             sleepers: Vec::new(),
             waking: None,
             running: vec![RunningBatch::default(); workers.len()],
@@ -123,8 +124,8 @@ impl Driver {
     pub fn work(&self, worker: usize, parker: &Parker) {
         while let Some((batch, executor)) = self.next_batch(worker, parker) {
             // The policy is told before the callers are, or a caller that came straight back would count twice.
-            if let Some(tokens) = executor.run(worker, batch, |end| self.lock().finish(worker, end, true)) {
-                self.lock().scheduler.shrink(worker, tokens);
+            if let Some(failure) = executor.run(worker, batch, |end| self.lock().finish(worker, end, true)) {
+                self.lock().scheduler.record_failure(worker, sync::now(), failure);
             }
         }
         // Other workers may have gone back to sleep while this one's batch used their cores.
@@ -154,7 +155,9 @@ impl Driver {
                 return pulled;
             }
             let alarm = due.filter(|&due| !state.is_watched(due));
-            state.sleepers.push(Sleeper { worker, alarm });
+            // A spare goes to the bottom, so that it keeps its alarm while the others come and go.
+            let place = if state.scheduler.has_free_workers() { state.sleepers.len() } else { 0 };
+            state.sleepers.insert(place, Sleeper { worker, alarm });
             self.unlock(state, None);
             sleep(parker, alarm);
         }
@@ -228,7 +231,7 @@ fn sleep(parker: &Parker, alarm: Option<Instant>) {
 
 impl State {
     fn finish(&mut self, worker: usize, now: Instant, succeeded: bool) {
-        self.scheduler.finish(worker, now, succeeded);
+        self.scheduler.finish(worker, now, succeeded, &self.running[worker].tickets);
         self.running[worker].finish();
     }
 

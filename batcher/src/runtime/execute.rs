@@ -4,14 +4,14 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
 use super::retries::RetryBudget;
-use crate::policy::QueuePolicy;
+use crate::policy::{BatchFailure, QueuePolicy};
 use crate::types::sync::now;
 use crate::types::{
     Batch, BatchFunction, BatchReport, BoxError, Error, Interrupter, Layout, Observer, OutOfMemory, Reason,
@@ -36,17 +36,20 @@ struct FailedRun {
     unanswered: Vec<Task>,
     /// The batch's tokens, if the device ran out of memory.
     too_large: Option<usize>,
+    /// How long it ran. This is `None` if its callers had all gone, since it may then have been interrupted.
+    took: Option<Duration>,
 }
 
 impl Executor {
     /// Answers every task in the batch, whatever the batch function does. If the run succeeds, `on_success` is
-    /// called first. If the batch fits the device only in pieces, returns the most tokens that later batches may have.
-    pub fn run(&self, worker: usize, batch: Batch, on_success: impl FnOnce(Instant)) -> Option<usize> {
+    /// called first. Otherwise it returns what the failure means for later batches, if anything.
+    pub fn run(&self, worker: usize, batch: Batch, on_success: impl FnOnce(Instant)) -> Option<BatchFailure> {
         let reason = batch.reason;
         let mut failures = vec![self.attempt(worker, batch, false, on_success).err()?];
+        let bad_request = failures[0].took;
         let (mut exemption, mut max_tokens, mut one_row_is_too_large) = (None, None, false);
 
-        while let Some(FailedRun { unanswered, too_large }) = failures.pop() {
+        while let Some(FailedRun { unanswered, too_large, .. }) = failures.pop() {
             if unanswered.is_empty() {
                 one_row_is_too_large |= too_large.is_some();
                 continue;
@@ -68,7 +71,10 @@ impl Executor {
                 }
             }
         }
-        max_tokens.filter(|_| !one_row_is_too_large)
+        match max_tokens.filter(|_| !one_row_is_too_large) {
+            Some(max_tokens) => Some(BatchFailure::TooLarge { max_tokens }),
+            None => bad_request.map(|took| BatchFailure::BadRequest { took }),
+        }
     }
 
     /// Runs a batch once.
@@ -100,7 +106,7 @@ impl Executor {
         let mut outputs = match result {
             Ok(outputs) => outputs,
             Err(error) => {
-                let failed = self.fail(batch, &error);
+                let failed = self.fail(batch, &error, duration);
                 if is_retry && failed.too_large.is_none() {
                     self.retries.lock().charge(finished, duration);
                 }
@@ -119,15 +125,16 @@ impl Executor {
         Ok(())
     }
 
-    fn fail(&self, batch: Batch, error: &Error) -> FailedRun {
+    fn fail(&self, batch: Batch, error: &Error, took: Duration) -> FailedRun {
+        let took = batch.tasks.iter().any(|task| task.ticket.is_wanted(now())).then_some(took);
         let too_large =
             matches!(error, Error::Function(it) if it.is::<OutOfMemory>()).then(|| batch.tokens());
         let may_split = self.config.may_split(&batch.tasks[0]);
         if batch.tasks.len() > 1 || (too_large.is_some() && may_split && batch.rows > 1) {
-            return FailedRun { unanswered: batch.tasks, too_large };
+            return FailedRun { unanswered: batch.tasks, too_large, took };
         }
         batch.tasks.into_iter().for_each(|task| task.finish(Err(error.clone()), &self.layout));
-        FailedRun { unanswered: Vec::new(), too_large }
+        FailedRun { unanswered: Vec::new(), too_large, took }
     }
 
     fn outputs(&self, worker: usize, batch: &Batch) -> Result<Vec<Tensor>, Error> {

@@ -157,7 +157,7 @@ impl Handle {
         let timeout = self.executor.config.settings.request_timeout;
         let ticket = Arc::new(Ticket::new(now, rows, deadline, timeout));
         let pushed = self.driver.push(self.id, now, arrival(&ticket));
-        let is_overloaded = matches!(pushed, Err(Error::QueueFull { .. } | Error::WouldBeLate { .. }));
+        let is_overloaded = pushed.as_ref().is_err_and(Error::is_overload);
         // Reading first keeps the flag's cache line shared between cores.
         if self.is_overloaded.load(Ordering::Relaxed) != is_overloaded {
             self.is_overloaded.store(is_overloaded, Ordering::Relaxed);
@@ -213,6 +213,6 @@ impl Future for ReplyFuture {
 
 impl Drop for ReplyFuture {
     fn drop(&mut self) {
-        self.0.withdraw();
+        self.0.withdraw(sync::now);
     }
 }

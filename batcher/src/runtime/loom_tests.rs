@@ -90,6 +90,23 @@ fn a_worker_wakes_another_for_the_work_that_it_leaves() {
 }
 
 #[test]
+fn a_spare_wakes_for_a_queue_that_a_long_run_keeps_waiting() {
+    model(1, || {
+        let (pool, released) = (Pool::with_spare_workers("pool", 1, 1).unwrap(), Parker::default());
+        let releasing = released.clone();
+        // The long run cannot finish until the other queue's has started.
+        let long = echo(&pool, 1, NEVER, move |_| released.park());
+        let release = move |inputs: &[Tensor]| {
+            releasing.unpark();
+            Ok(inputs.to_vec())
+        };
+        let other = pool.add_queue("other").build(|_| Ok(release.clone())).unwrap();
+        let replies = [long.submit(column(&[1])), other.submit(column(&[2]))];
+        assert_eq!(replies.map(answer), [column(&[1]), column(&[2])]);
+    });
+}
+
+#[test]
 fn the_timekeeper_wakes_for_a_deadline() {
     model(2, || {
         let pool = Pool::new("pool", 1).unwrap();

@@ -16,6 +16,7 @@ use crate::types::sync::{JoinHandle, Parker, spawn};
 use crate::types::{SettingsError, SetupError};
 
 const MAX_WORKERS: usize = 1024;
+const MAX_SPARES: usize = 64;
 
 /// The workers behind one `shared_name`, and the queues that share them.
 ///
@@ -23,7 +24,9 @@ const MAX_WORKERS: usize = 1024;
 pub struct Pool {
     shared_name: String,
     driver: Arc<Driver>,
+    /// The spares are included.
     workers: Vec<JoinHandle<()>>,
+    num_batch_threads: usize,
     timekeeper: Option<JoinHandle<()>>,
     queues: Mutex<HashMap<String, Weak<Handle>>>,
     pub(crate) retries: Arc<Mutex<RetryBudget>>,
@@ -32,16 +35,30 @@ pub struct Pool {
 impl Pool {
     /// Starts `num_batch_threads` workers, each on an OS thread of its own, and one more thread for deadlines.
     pub fn new(shared_name: impl Into<String>, num_batch_threads: usize) -> Result<Self, SetupError> {
+        Self::with_spare_workers(shared_name, num_batch_threads, 0)
+    }
+
+    /// Also starts up to 64 `spares`, so that one queue's long runs cannot keep the others waiting.
+    ///
+    /// While every running batch is long, a queue that has none running may start one beyond `num_batch_threads`.
+    /// Any thread may run any batch, so a queue's [factory](crate::QueueBuilder::build) is called for the spares too.
+    pub fn with_spare_workers(
+        shared_name: impl Into<String>,
+        num_batch_threads: usize,
+        spares: usize,
+    ) -> Result<Self, SetupError> {
         if !(1..=MAX_WORKERS).contains(&num_batch_threads) {
             let problem = format!("must be from 1 to {MAX_WORKERS}, but got {num_batch_threads}");
             return Err(SettingsError { setting: "num_batch_threads", problem }.into());
         }
-        let parkers: Vec<_> = (0..num_batch_threads).map(|_| Parker::default()).collect();
+        let parkers: Vec<_> =
+            (0..num_batch_threads + spares.min(MAX_SPARES)).map(|_| Parker::default()).collect();
         let timekeeper = Parker::default();
         let mut pool = Self {
             shared_name: shared_name.into(),
-            driver: Arc::new(Driver::new(&parkers, &timekeeper)),
+            driver: Arc::new(Driver::new(num_batch_threads, &parkers, &timekeeper)),
             workers: Vec::new(),
+            num_batch_threads,
             timekeeper: None,
             queues: Mutex::default(),
             retries: Arc::new(Mutex::new(RetryBudget::new(num_batch_threads))),
@@ -66,7 +83,11 @@ impl Pool {
     }
 
     pub fn num_batch_threads(&self) -> usize {
-        self.workers.len()
+        self.num_batch_threads
+    }
+
+    pub fn spare_workers(&self) -> usize {
+        self.workers.len() - self.num_batch_threads
     }
 
     /// Returns another handle to the queue of this name. Callers of both handles share batches.

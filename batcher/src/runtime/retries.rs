@@ -7,8 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-const WINDOW: Duration = Duration::from_secs(10);
-const FRACTION_OF_WORKER_TIME: f64 = 0.3;
+const WINDOW: Duration = Duration::from_secs(5);
+/// At the batch size that wastes least, a stream of bad requests can take half of the time in failed retries.
+const FRACTION_OF_WORKER_TIME: f64 = 0.6;
 /// Charges this close together are kept as one, which bounds their number.
 const RESOLUTION: Duration = Duration::from_millis(100);
 
@@ -69,9 +70,9 @@ mod tests {
         budget.charge(at(4000), millis(2999));
         assert!(budget.has_room(at(4000)));
         budget.charge(at(4001), millis(1));
-        assert!(!budget.has_room(at(10_999)), "30% of two workers' 10 s is spent");
-        assert!(!budget.take_exemption(at(10_999)));
-        assert!(budget.has_room(at(11_000)), "the first charge has left the window");
-        assert!(budget.take_exemption(at(11_000)));
+        assert!(!budget.has_room(at(5999)), "60% of two workers' 5 s is spent");
+        assert!(!budget.take_exemption(at(5999)));
+        assert!(budget.has_room(at(6000)), "the first charge has left the window");
+        assert!(budget.take_exemption(at(6000)));
     }
 }

@@ -31,6 +31,16 @@ pub enum Error {
         "the request would take about {predicted:.1?}, but {limit} allows {allowed:.1?}; retry with backoff or allow more time"
     )]
     WouldBeLate { predicted: Duration, allowed: Duration, limit: TimeLimit },
+    /// The request was refused at once, because requests have kept coming faster than they are served.
+    #[error(
+        "requests are coming faster than they can be served, and this one would wait about {wait:.1?}; retry with backoff"
+    )]
+    Overloaded { wait: Duration },
+    /// The request was refused at once, because the queue is so long that callers drop their requests unanswered.
+    #[error(
+        "the request would take about {predicted:.1?}, and callers are hanging up after about {patience:.1?}; retry with backoff"
+    )]
+    CallersHangUp { predicted: Duration, patience: Duration },
     #[error("{limit} ran out after {waited:.1?}; allow more time or send less traffic")]
     Expired { waited: Duration, limit: TimeLimit },
     #[error("the queue is shutting down")]
@@ -55,8 +65,21 @@ pub enum Error {
     PiecesDiffer { reason: String },
 }
 
+impl Error {
+    /// Whether the request was refused because there is too much work, so that a later try may succeed.
+    pub fn is_overload(&self) -> bool {
+        matches!(
+            self,
+            Self::QueueFull { .. }
+                | Self::WouldBeLate { .. }
+                | Self::Overloaded { .. }
+                | Self::CallersHangUp { .. }
+        )
+    }
+}
+
 /// What a batch function returns when its device has no memory for a batch. The batch is halved until it fits, and
-/// the queue's later batches are no larger, unless a single row did not fit.
+/// the queue's batches are no larger for the next 5 to 60 s, unless a single row did not fit.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct OutOfMemory(pub BoxError);

@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeSet,
     sync::Arc,
+    sync::atomic::{AtomicU64, Ordering},
     task::{Poll, Waker},
     time::{Duration, Instant},
 };
@@ -18,6 +19,8 @@ pub(crate) struct Ticket {
     deadline: Option<Instant>,
     request_timeout: Option<Duration>,
     state: Mutex<State>,
+    /// The nanoseconds that its caller waited before hanging up, or 0.
+    hung_up_after: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -49,12 +52,19 @@ pub(crate) struct TaskOutput {
 impl Ticket {
     pub fn new(arrived: Instant, rows: usize, deadline: Option<Instant>, timeout: Option<Duration>) -> Self {
         let progress = Progress { waker: None, last_progress: arrived, rows_left: rows, pieces: Vec::new() };
-        Self { arrived, deadline, request_timeout: timeout, state: Mutex::new(State::Open(progress)) }
+        let state = Mutex::new(State::Open(progress));
+        Self { arrived, deadline, request_timeout: timeout, state, hung_up_after: AtomicU64::new(0) }
     }
 
     pub fn answered(answer: Result<Reply, Error>) -> Arc<Self> {
         let state = Mutex::new(State::Answered(answer));
-        Arc::new(Self { arrived: now(), deadline: None, request_timeout: None, state })
+        Arc::new(Self {
+            arrived: now(),
+            deadline: None,
+            request_timeout: None,
+            state,
+            hung_up_after: AtomicU64::new(0),
+        })
     }
 
     pub fn poll(&self, waker: &Waker) -> Poll<Result<Reply, Error>> {
@@ -69,8 +79,26 @@ impl Ticket {
         }
     }
 
-    pub fn withdraw(&self) {
-        *self.state.lock() = State::Closed;
+    /// The clock is read only if the caller is leaving without an answer.
+    pub fn withdraw(&self, clock: impl FnOnce() -> Instant) {
+        let mut state = self.state.lock();
+        if let State::Open(_) = *state {
+            let waited = clock() - self.arrived;
+            // A caller that leaves at about its deadline had given warning.
+            if self.deadline.is_none_or(|deadline| self.arrived + waited + waited / 8 < deadline) {
+                self.hung_up_after.store(waited.as_nanos() as u64, Ordering::Relaxed);
+            }
+        }
+        *state = State::Closed;
+    }
+
+    /// How long the caller waited, if it has hung up. Only one call gets the answer, so a hang-up counts once.
+    pub fn take_hang_up(&self) -> Option<Duration> {
+        let nanos = self.hung_up_after.load(Ordering::Relaxed);
+        (nanos > 0).then(|| {
+            self.hung_up_after.store(0, Ordering::Relaxed);
+            Duration::from_nanos(nanos)
+        })
     }
 
     #[cfg(all(test, feature = "loom"))]

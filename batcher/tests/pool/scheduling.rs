@@ -121,6 +121,22 @@ fn what_the_measured_curve_says_would_be_late_is_refused_at_once() {
 }
 
 #[test]
+fn a_spare_worker_serves_another_queue_and_never_the_one_that_holds_the_workers() {
+    let (pool, (started, has_started)) = (Pool::with_spare_workers("pool", 1, 1).unwrap(), mpsc::channel());
+    let (blocked, release) = blocked_queue(&pool, move || started.send(()).unwrap());
+    let other = pool.add_queue("other").build(|_| Ok(double)).unwrap();
+    let first = blocked.submit(row(1));
+    has_started.recv().unwrap();
+    let second = blocked.submit(row(2));
+    for value in 0..100 {
+        assert_eq!(answer(other.submit(row(value))), [2 * value]);
+    }
+    assert!(has_started.try_recv().is_err());
+    drop(release);
+    assert_eq!([first, second].map(answer), [[2], [4]]);
+}
+
+#[test]
 fn only_a_caller_that_finds_the_pool_idle_gets_its_idle_cores() {
     struct SaysWhere;
     impl BatchFunction for SaysWhere {

@@ -49,7 +49,8 @@ impl Catalog {
             return Ok(pool.clone());
         }
         let (shared_name, placement) = key;
-        let pool = Arc::new(Pool::new(shared_name, placement.workers)?);
+        let pool =
+            Arc::new(Pool::with_spare_workers(shared_name, placement.workers, placement.spare_workers)?);
         self.pools.push((key.clone(), pool.clone()));
         Ok(pool)
     }

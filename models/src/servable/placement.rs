@@ -8,6 +8,8 @@ use jitney_config::{Device, PoolConfig};
 const MOST_FOR_ONE_RUN: usize = 8;
 /// One gathers and copies its batch while the other's computes.
 const WORKERS_PER_GPU: usize = 2;
+/// Each lets one more model run while others' long runs hold every core.
+const SPARE_WORKERS: usize = 4;
 
 /// It follows the process's affinity and its container's quota.
 pub fn usable_cores() -> usize {
@@ -19,6 +21,8 @@ pub struct Placement {
     /// The CPU, or one or more GPUs.
     pub devices: Vec<Device>,
     pub workers: usize,
+    /// There are none on a GPU, where each worker needs a session, or if the user set the number of workers.
+    pub spare_workers: usize,
     /// ONNX Runtime's threads for each running batch.
     pub intra_op: usize,
     /// The threads that a lone caller of a heavy model gets. `None` if the user set a count, or there is one core.
@@ -33,7 +37,13 @@ impl Placement {
         let devices = pool.devices.clone();
         if devices != [Device::Cpu] {
             let workers = num_batch_threads.unwrap_or(WORKERS_PER_GPU * devices.len());
-            return Self { devices, workers, intra_op: intra_op_threads.unwrap_or(1), for_lone_caller: None };
+            return Self {
+                devices,
+                workers,
+                spare_workers: 0,
+                intra_op: intra_op_threads.unwrap_or(1),
+                for_lone_caller: None,
+            };
         }
         let share = |others: usize| (cores / others).max(1);
         let workers = num_batch_threads.unwrap_or(share(intra_op_threads.unwrap_or(1)));
@@ -41,6 +51,7 @@ impl Placement {
         Self {
             devices,
             workers,
+            spare_workers: if num_batch_threads.is_none() { SPARE_WORKERS } else { 0 },
             intra_op: intra_op_threads.unwrap_or(share(workers)),
             for_lone_caller: (is_automatic && cores > 1).then(|| cores.min(MOST_FOR_ONE_RUN)),
         }
@@ -89,6 +100,7 @@ mod tests {
         for ((workers, intra_op, cores), expected) in cases {
             let found = place(&[Device::Cpu], workers, intra_op, cores);
             assert_eq!((found.workers, found.intra_op, found.for_lone_caller), expected);
+            assert_eq!(found.spare_workers == 0, workers.is_some());
         }
     }
 
@@ -100,7 +112,7 @@ mod tests {
             let cuda = |numbers: &[u16]| Vec::from_iter(numbers.iter().copied().map(Device::Cuda));
             let found = place(&cuda(gpus), workers, None, 64);
             assert_eq!(Vec::from_iter((0..found.workers).map(|it| found.device_of(it))), cuda(expected));
-            assert_eq!((found.session_threads(), found.for_lone_caller), (1, None));
+            assert_eq!((found.session_threads(), found.for_lone_caller, found.spare_workers), (1, None, 0));
         }
     }
 }

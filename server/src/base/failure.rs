@@ -71,7 +71,7 @@ impl Failure {
         let (name, signature) = (model.name(), model.signature());
         let (cause, message) = match error {
             BatchError::TooLarge { .. } => (Cause::TooLarge, error.to_string()),
-            BatchError::QueueFull { .. } | BatchError::WouldBeLate { .. } | BatchError::TooManyRetries => {
+            _ if error.is_overload() || matches!(error, BatchError::TooManyRetries) => {
                 (Cause::Unavailable, format!("model `{name}`: {error}"))
             }
             BatchError::Expired { .. } => (Cause::Expired, format!("model `{name}`: {error}")),

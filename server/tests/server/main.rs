@@ -6,6 +6,7 @@ mod batching {
     mod any_model;
     mod batches;
     mod lengths;
+    mod overload;
     mod same_answer;
     mod scheduling;
     mod thresholds;

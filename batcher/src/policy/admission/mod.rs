@@ -1,11 +1,18 @@
 //! Predicts how long a request would take, and refuses it at once if that exceeds one of its time limits.
 //!
+//! Two limits need no setting: the `patience` of callers that hang up, and a short wait while `growth` shows a flood.
+//!
 //! A request that a free worker could start now is never refused. So a forecast that is too high cannot block the
 //! runs that would correct it.
 
-use std::time::Duration;
+mod growth;
+mod patience;
 
+use std::time::{Duration, Instant};
+
+use self::{growth::Growth, patience::Patience};
 use super::backlog::{Amount, Totals};
+use super::ceiling::Ceiling;
 use super::config::QueuePolicy;
 use super::lanes::Lanes;
 use crate::cost::{Forecast, Run, duration};
@@ -18,11 +25,17 @@ const MAX_MARGIN: f64 = 3.0;
 const HEADROOM: f64 = 1.1;
 /// The extra margin is multiplied by this after each batch, so it halves in 350 batches.
 const DECAY: f64 = 0.998;
+/// In a flood, a request may wait for this many seconds, or for as long as it runs if that is longer.
+const WAIT_IN_A_FLOOD: f64 = 2.0;
+/// While callers hang up, a request is admitted if it is predicted to take at most this fraction of their patience.
+const FRACTION_OF_PATIENCE: f64 = 0.7;
 
 #[derive(Default)]
 pub(super) struct Admission {
     /// How far the margin is above its minimum.
     extra_margin: f64,
+    growth: Growth,
+    pub patience: Patience,
 }
 
 pub(super) struct NewRequest {
@@ -36,6 +49,7 @@ pub(super) struct QueueLoad<'a> {
     pub config: &'a QueuePolicy,
     pub forecast: &'a Forecast,
     pub lanes: &'a Lanes,
+    pub ceiling: Ceiling,
     pub pool: PoolLoad,
     /// How many times longer the wait gets, because more urgent requests will arrive during it.
     pub slowdown: f64,
@@ -47,15 +61,29 @@ pub(super) struct PoolLoad {
     pub workers: usize,
     /// The time until a worker is expected to be free. It is `None` if one is free now.
     pub busy_for: Option<f64>,
+    /// The worker time that the waiting requests of this queue need.
+    pub own_work: f64,
     /// The number of other queues with waiting requests, and the worker time that those need.
     pub other_queues: usize,
     pub other_work: f64,
 }
 
 impl Admission {
+    /// Records that a request has come, and found `present` others waiting or running.
+    pub fn arrive(&mut self, now: Instant, present: usize, pool: &PoolLoad) {
+        let backlog = (pool.own_work + pool.others_beside(pool.own_work)) / pool.workers as f64;
+        self.growth.arrive(now, present, backlog);
+        self.patience.backlog = backlog;
+    }
+
     /// Refuses a request that is predicted to miss a time limit. If it is admitted but is close to a limit, returns
     /// the predicted time until its first batch ends, which [`Self::learn`] compares with the real time.
-    pub fn judge(&self, request: &NewRequest, load: &QueueLoad<'_>) -> Result<Option<Duration>, Error> {
+    pub fn judge(
+        &mut self,
+        now: Instant,
+        request: &NewRequest,
+        load: &QueueLoad<'_>,
+    ) -> Result<Option<Duration>, Error> {
         let limits = [
             (TimeLimit::Deadline, request.time_to_deadline),
             (TimeLimit::LatencyTarget, load.config.settings.latency_target),
@@ -63,19 +91,19 @@ impl Admission {
         ];
         let ahead = load.lanes.backlog.up_to(request.level);
         let starts_now = load.pool.busy_for.is_none() && ahead.requests == 0;
-        if starts_now || limits.iter().all(|(_, allowed)| allowed.is_none()) {
+        if starts_now {
             return Ok(None);
         }
 
         let (own, all) = (&request.totals, ahead.plus(&request.totals));
         let first_round = load.work(all.next_batch);
         let first_batch = load.seconds_until_done(first_round);
+        // Requests take turns: after each batch of this one, every other request that has rows left gets a batch.
+        let rounds = own.whole.rows as f64 / own.next_batch.rows as f64;
         let last_batch = if own.whole == own.next_batch {
             first_batch
         } else {
-            // Requests take turns: after each batch of this one, every other request that has rows left gets a batch.
             let whole = load.work(all.whole);
-            let rounds = own.whole.rows as f64 / own.next_batch.rows as f64;
             let batches = whole.batches.min(rounds * first_round.seconds() / whole.batch_seconds);
             load.seconds_until_done(Work { batches, ..whole })
         };
@@ -92,7 +120,40 @@ impl Admission {
             }
             is_narrow |= 2.0 * margin * first_batch > allowed.as_secs_f64();
         }
+        if first_round.batches > 1.0 {
+            // Under overload, each large request that ends is replaced, so the rounds get no shorter.
+            let every_round = Work { batches: rounds * first_round.batches, ..first_round };
+            let is_among_large = ahead.whole != ahead.next_batch;
+            let predicted = if is_among_large { load.seconds_until_done(every_round) } else { last_batch };
+            self.check_overload(now, predicted, request, load)?;
+        }
         Ok((is_narrow && !is_in_next_batch && Heuristic::LearntMargin.is_on()).then(|| duration(first_batch)))
+    }
+
+    /// Applies the limits that need no setting to a request that is `predicted` to take this many seconds.
+    fn check_overload(
+        &mut self,
+        now: Instant,
+        predicted: f64,
+        request: &NewRequest,
+        load: &QueueLoad<'_>,
+    ) -> Result<(), Error> {
+        if let Some(allowed) = self.patience.for_refusals(now)
+            && predicted > FRACTION_OF_PATIENCE * allowed.as_secs_f64()
+        {
+            self.patience.keep(now);
+            return Err(Error::CallersHangUp { predicted: duration(predicted), patience: allowed });
+        }
+        // A latency target says how long a queue the user wants.
+        if self.growth.is_flood() && load.config.settings.latency_target.is_none() {
+            let unqueued = load.work(request.totals.whole).seconds_on(load.pool.workers);
+            let wait = predicted - unqueued;
+            if wait > WAIT_IN_A_FLOOD.max(unqueued) {
+                self.growth.record_refusal(now);
+                return Err(Error::Overloaded { wait: duration(wait) });
+            }
+        }
+        Ok(())
     }
 
     /// Widens the margin at once when a request overruns its prediction, and narrows it slowly.
@@ -102,15 +163,22 @@ impl Admission {
     }
 }
 
+impl PoolLoad {
+    /// The worker time that other queues get while this one uses `seconds`. Queues share it evenly, so each gets as
+    /// much as this one, if it can use it.
+    fn others_beside(&self, seconds: f64) -> f64 {
+        let others = self.other_work.min(self.other_queues as f64 * seconds);
+        if Heuristic::OtherQueues.is_on() { others } else { 0.0 }
+    }
+}
+
 impl QueueLoad<'_> {
     fn work(&self, amount: Amount) -> Work {
-        Work::of(amount, self.lanes.len(), self.config, self.forecast)
+        Work::of(amount, self.lanes.len(), self.config, self.ceiling, self.forecast)
     }
 
     fn seconds_until_done(&self, work: Work) -> f64 {
-        // Queues share worker time evenly, so each of the others gets as much as this one needs, if it can use it.
-        let others = self.pool.other_work.min(self.pool.other_queues as f64 * work.seconds());
-        let others = if Heuristic::OtherQueues.is_on() { others } else { 0.0 };
+        let others = self.pool.others_beside(work.seconds());
         let before_last_batch = self.slowdown * (work.seconds() - work.batch_seconds + others);
         self.pool.busy_for.unwrap_or(0.0) + before_last_batch / self.pool.workers as f64 + work.batch_seconds
     }
@@ -120,24 +188,36 @@ impl QueueLoad<'_> {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Work {
     batches: f64,
-    batch_seconds: f64,
+    pub batch_seconds: f64,
 }
 
 impl Work {
-    pub fn of(amount: Amount, lanes: usize, config: &QueuePolicy, forecast: &Forecast) -> Self {
+    pub fn of(
+        amount: Amount,
+        lanes: usize,
+        config: &QueuePolicy,
+        ceiling: Ceiling,
+        forecast: &Forecast,
+    ) -> Self {
         if amount.tasks == 0 {
             return Self { batches: 0.0, batch_seconds: 0.0 };
         }
         let (rows, length) = (amount.rows as f64, amount.mean_length());
-        let batches = if config.settings.merge_requests {
-            (rows / config.rows_at_length(length) as f64).max(amount.tasks.min(lanes).max(1) as f64)
-        } else {
-            amount.tasks as f64
-        };
+        let merged_rows = amount.rows.wrapping_sub(amount.alone_rows) as f64;
+        // Lanes never share a batch, and the requests that run alone have one lane between them.
+        let merged_lanes = lanes.saturating_sub(amount.alone_tasks.min(1)).max(1);
+        let fewest = (amount.tasks - amount.alone_tasks).min(merged_lanes) as f64;
+        let merged = (merged_rows / ceiling.rows_at_length(length, config) as f64).max(fewest);
+        let batches = amount.alone_tasks as f64 + merged;
         Self { batches, batch_seconds: forecast.seconds(Run::new(rows / batches, length)) }
     }
 
     pub fn seconds(self) -> f64 {
         self.batches * self.batch_seconds
+    }
+
+    /// How long it takes this many idle workers.
+    pub fn seconds_on(self, workers: usize) -> f64 {
+        self.batch_seconds + (self.seconds() - self.batch_seconds) / workers as f64
     }
 }

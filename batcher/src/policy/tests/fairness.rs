@@ -69,7 +69,8 @@ fn urgent_requests_pass_a_flood_and_a_flood_of_them_starves_nobody() {
     for (flood_level, level, most_overtakers) in [(9, 1, 0), (1, 9, 7)] {
         let flood = flood(MINILM, 1, 20.0).map(|call| Call { level: flood_level, ..call });
         let calls = (1..20).map(|n| Call { level, length: 32, at: Duration::from_secs(n), ..ONE_ROW });
-        let history = simulate(&MINILM.world(1, Settings::default()), flood.chain(calls));
+        let long_queue = Settings { latency_target: Some(Duration::from_secs(3600)), ..Settings::default() };
+        let history = simulate(&MINILM.world(1, long_queue), flood.chain(calls));
         assert_eq!(overtakers(&history, |call| call.level == level).iter().max(), Some(&most_overtakers));
     }
 }
@@ -98,6 +99,29 @@ fn single_texts_wait_for_one_batch_of_a_list_which_is_hardly_padded() {
         let real: usize = batches().flat_map(|batch| &batch.tasks).map(|task| task.length).sum();
         assert!((padded as f64) < 1.01 * real as f64, "{padded} for {real}");
     }
+}
+
+#[test]
+fn a_single_text_does_not_carry_a_batch_of_a_long_list() {
+    let list = Call { rows: 2000, length: 32, has_parts: true, ..ONE_ROW };
+    let singles = (1..30).map(|n| Call { at: n * Duration::from_millis(131), length: 32, ..ONE_ROW });
+    for workers in [1, 2] {
+        let history = simulate(&MINILM.world(workers, Settings::default()), singles.clone().chain([list]));
+        let led_by_singles = history.batches.iter().filter(|batch| batch.tasks[0].request != 0);
+        let most_tokens = led_by_singles.map(|batch| batch.rows * batch.length).max();
+        assert!(most_tokens <= Some(3 * 32), "{most_tokens:?}");
+        let batches = history.percentile(50, 0.1..3.0).div_duration_f64(MINILM.full_batch_time());
+        println!("{workers} workers: a single text takes as long as {batches:.2} batches");
+        assert!(batches < 0.5 + 1.5 / workers as f64);
+    }
+}
+
+#[test]
+fn the_search_for_similar_lengths_discards_callers_that_have_gone() {
+    let gone = Call { length: 200, hangs_up: Some(Duration::ZERO), ..ONE_ROW };
+    let calls = [Call { length: 8, ..ONE_ROW }, Call { length: 400, ..ONE_ROW }, gone];
+    let history = simulate(&MINILM.world(1, Settings::default()), calls);
+    assert_eq!(history.discards[0].0, Duration::ZERO);
 }
 
 #[test]

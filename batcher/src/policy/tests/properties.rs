@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use proptest::{collection, option, prelude::*, test_runner::RngSeed};
 
-use super::simulator::{Call, History, World, simulate};
+use super::simulator::{Call, History, ONE_ROW, World, simulate};
 use crate::cost::CostCurve;
 use crate::policy::QueuePolicy;
 use crate::policy::aging::MAX_SKIPS;
@@ -51,12 +51,13 @@ prop_compose! {
         settings in settings(),
         workers in collection::vec(millis(0..30), 1..4),
         (fixed, per_row) in prop_oneof![1 => Just((0.0, 0.0)), 3 => (0.0..0.015, 0.0..0.001)],
+        spares in 0..3usize,
         is_measured in any::<bool>(),
         closes_at in option::weighted(0.2, millis(0..100)),
     ) -> World {
         let cost = CostCurve::new(fixed, per_row, per_row / 50.0);
         let config = QueuePolicy::new(settings, is_measured.then(|| cost.clone()));
-        World { queues: vec![(config, cost); QUEUES], workers, noise: 0.2, stalls: 0.0, closes_at }
+        World { spares, noise: 0.2, closes_at, ..World::new(vec![(config, cost); QUEUES], workers) }
     }
 }
 
@@ -71,7 +72,7 @@ prop_compose! {
         hangs_up in option::weighted(impatience, millis(0..20)),
     ) -> Call {
         let length = if lane == 0 { 7 } else { length };
-        Call { at, rows, length, has_parts: false, queue, lane, level, deadline, hangs_up }
+        Call { at, rows, length, queue, lane, level, deadline, hangs_up, ..ONE_ROW }
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::simulator::{Call, World, simulate};
+use super::simulator::{Call, ONE_ROW, World, simulate};
 use crate::cost::CostCurve;
 use crate::policy::QueuePolicy;
 use crate::types::{DEFAULT_LEVEL, Error, PaddingPolicy, Settings};
@@ -45,7 +45,7 @@ fn world(description: &str) -> World {
     }
     let cost = CostCurve::new(run_time.as_secs_f64(), 0.0, 0.0);
     let config = QueuePolicy::new(settings, is_measured.then(|| cost.clone()));
-    World { queues: vec![(config, cost); 2], workers, noise: 0.0, stalls: 0.0, closes_at }
+    World { closes_at, ..World::new(vec![(config, cost); 2], workers) }
 }
 
 fn call(text: &str) -> Call {
@@ -54,7 +54,6 @@ fn call(text: &str) -> Call {
     let after = |mark| text.split_once(mark).map(|(_, rest)| number(rest));
     let millis = |millis| Duration::from_millis(millis as u64);
     Call {
-        has_parts: false,
         at: millis(after('@').unwrap()),
         rows: number(text.trim_start_matches(['X', 'Y', 'a', 'b', '!'])),
         length: after('x').unwrap_or(0),
@@ -63,6 +62,7 @@ fn call(text: &str) -> Call {
         level: after('p').map_or(DEFAULT_LEVEL, |level| level as u8),
         deadline: after('d').map(millis),
         hangs_up: text.contains('!').then_some(Duration::ZERO),
+        ..ONE_ROW
     }
 }
 

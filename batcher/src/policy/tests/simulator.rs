@@ -13,13 +13,17 @@ use std::{
 use fastrand::Rng;
 
 use crate::cost::CostCurve;
-use crate::policy::{Entry, QueueId, QueuePolicy, Scheduler};
+use crate::policy::{BatchFailure, Entry, QueueId, QueuePolicy, Scheduler};
 use crate::types::{
     Batch, DEFAULT_LEVEL, Error, Layout, Level, Reason, Request, Task, TaskOutput, TaskSize, Tensor, Ticket,
 };
 
 /// A batch on idle cores is assumed to run this many times faster.
 const IDLE_CORES_SPEEDUP: f64 = 1.5;
+/// A run that holds a bad request fails halfway, and then takes this long to recover.
+pub const CRASH: Duration = Duration::from_millis(5);
+/// A run whose callers have all gone is stopped this long after the last one went.
+const INTERRUPTED_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Debug, Clone)]
 pub struct World {
@@ -27,11 +31,22 @@ pub struct World {
     pub queues: Vec<(QueuePolicy, CostCurve)>,
     /// When each worker first looks for work.
     pub workers: Vec<Duration>,
+    /// They are as fast as the others, though real ones share their cores.
+    pub spares: usize,
+    /// The most rows that fit in memory until this time.
+    pub short_of_memory: Option<(usize, Duration)>,
     /// The mean fraction by which a run overruns its cost.
     pub noise: f64,
     /// The fraction of runs that take 30 times as long.
     pub stalls: f64,
     pub closes_at: Option<Duration>,
+}
+
+impl World {
+    /// A world where nothing goes wrong.
+    pub fn new(queues: Vec<(QueuePolicy, CostCurve)>, workers: Vec<Duration>) -> Self {
+        Self { queues, workers, spares: 0, short_of_memory: None, noise: 0.0, stalls: 0.0, closes_at: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +56,11 @@ pub struct Call {
     pub length: usize,
     /// Whether each row is a part of its own, with a random length of up to `length`.
     pub has_parts: bool,
+    pub is_alone: bool,
+    /// Whether it fails every run that it is in.
+    pub is_bad: bool,
+    /// Time that it adds to its run, which no curve foresees.
+    pub overruns: Duration,
     pub queue: usize,
     pub lane: usize,
     pub level: Level,
@@ -54,6 +74,9 @@ pub const ONE_ROW: Call = Call {
     rows: 1,
     length: 0,
     has_parts: false,
+    is_alone: false,
+    is_bad: false,
+    overruns: Duration::ZERO,
     queue: 0,
     lane: 0,
     level: DEFAULT_LEVEL,
@@ -67,6 +90,8 @@ pub struct History {
     pub requests: Vec<Outcome>,
     pub batches: Vec<BatchRecord>,
     pub discards: Vec<(Duration, Rows)>,
+    /// The worker time of the retries that failed, which the pool has a budget for.
+    pub failed_retries: Duration,
 }
 
 #[derive(Debug)]
@@ -88,6 +113,7 @@ pub struct BatchRecord {
     pub padding: usize,
     pub length: usize,
     pub reason: Reason,
+    pub uses_idle_cores: bool,
 }
 
 /// Some rows of the request with this index.
@@ -125,8 +151,11 @@ pub fn simulate_with(
         while let Some(next) = calls.first_entry().filter(|next| next.get().at == now) {
             simulation.arrive(next.remove());
         }
-        simulation.start_batches();
-        simulation.keep_time();
+        // An expiry can shorten a queue's next batch, and so earn it a spare worker.
+        for _ in 0..2 {
+            simulation.start_batches();
+            simulation.keep_time();
+        }
         let next_call = calls.keys().next().map(|&(at, _)| at);
         if !simulation.advance(next_call.into_iter().chain(closes_at).min()) {
             return simulation.history;
@@ -142,8 +171,8 @@ struct Simulation<'a> {
     now: Duration,
     /// Each with the time from which it is free.
     idle_workers: BTreeSet<(Duration, usize)>,
-    /// The tasks of each batch, by its end and its worker.
-    running: BTreeMap<(Duration, usize), Vec<Task>>,
+    /// The tasks of each batch, and whether it succeeds, by its end and its worker.
+    running: BTreeMap<(Duration, usize), (Vec<Task>, bool)>,
     hang_ups: BTreeSet<(Duration, usize)>,
     request_of: HashMap<*const Ticket, usize>,
     next_expiry: Option<Instant>,
@@ -153,7 +182,7 @@ struct Simulation<'a> {
 
 impl<'a> Simulation<'a> {
     fn new(world: &'a World) -> Self {
-        let mut scheduler = Scheduler::new(world.workers.len());
+        let mut scheduler = Scheduler::new(world.workers.len(), world.spares);
         let add = |(index, (config, _)): (usize, &(QueuePolicy, _))| {
             config.settings.validate().unwrap();
             scheduler.add(config.clone(), index)
@@ -164,7 +193,13 @@ impl<'a> Simulation<'a> {
             scheduler,
             start: Instant::now(),
             now: Duration::ZERO,
-            idle_workers: world.workers.iter().copied().zip(0..).collect(),
+            idle_workers: world
+                .workers
+                .iter()
+                .copied()
+                .chain(vec![Duration::ZERO; world.spares])
+                .zip(0..)
+                .collect(),
             running: BTreeMap::new(),
             hang_ups: BTreeSet::new(),
             request_of: HashMap::new(),
@@ -181,7 +216,8 @@ impl<'a> Simulation<'a> {
 
     fn hang_up(&mut self) {
         for (_, request) in self.hang_ups.extract_if(..=(self.now, usize::MAX), |_| true) {
-            self.history.requests[request].ticket.withdraw();
+            let Outcome { ticket, call, .. } = &self.history.requests[request];
+            ticket.withdraw(|| self.start + call.at + call.hangs_up.unwrap());
         }
     }
 
@@ -189,8 +225,9 @@ impl<'a> Simulation<'a> {
     fn finish_batches(&mut self) -> usize {
         let (now, mut served) = (self.start + self.now, 0);
         while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 == self.now) {
-            let ((_, worker), tasks) = entry.remove_entry();
-            self.scheduler.finish(worker, now, true);
+            let ((_, worker), (tasks, succeeded)) = entry.remove_entry();
+            let callers: Vec<_> = tasks.iter().map(|task| task.ticket.clone()).collect();
+            self.scheduler.finish(worker, now, succeeded, &callers);
             self.idle_workers.insert((self.now, worker));
             for task in tasks.into_iter().filter(|task| task.ticket.is_wanted(now)) {
                 let request = self.rows(&task).request;
@@ -199,7 +236,7 @@ impl<'a> Simulation<'a> {
                 task.finish(Ok(output), &Layout::default());
                 let outcome = &mut self.history.requests[request];
                 if outcome.ticket.poll(Waker::noop()).is_ready() {
-                    outcome.latency = Some(self.now - outcome.call.at);
+                    outcome.latency = Some(self.now - outcome.call.at).filter(|_| !outcome.call.is_bad);
                     served += 1;
                 }
             }
@@ -211,13 +248,15 @@ impl<'a> Simulation<'a> {
         let (now, config) = (self.start + self.now, &self.world.queues[call.queue].0);
         let deadline = call.deadline.map(|deadline| now + deadline);
         let ticket = Arc::new(Ticket::new(now, call.rows, deadline, config.settings.request_timeout));
-        let request = Request { deadline, level: call.level, ..Request::new(vec![]) };
+        let alone_as_rows = call.is_alone.then_some(call.rows);
+        let request = Request { deadline, level: call.level, alone_as_rows, ..Request::new(vec![]) };
         let task = |rows, length, first_row| {
             let request = request.clone().alone_unless_merging(&config.settings);
             Task::new(request, TaskSize { rows, length, unpadded_length: length }, first_row, ticket.clone())
         };
         // Requests with different numbers of captured inputs never share a lane.
         let lane = Request::new(vec![]).with_captured(vec![Tensor::scalar(0u8); call.lane]).lane(None);
+        let lane = if call.is_alone { Default::default() } else { lane };
         let entry = if call.has_parts {
             let part = |row| (lane.clone(), task(1, self.random.usize(1..=call.length), Some(row)));
             Entry::from_parts((0..call.rows).map(part).collect(), config)
@@ -242,9 +281,29 @@ impl<'a> Simulation<'a> {
             let speed = if uses_idle_cores { IDLE_CORES_SPEEDUP } else { 1.0 };
             let stalls = self.world.stalls > 0.0 && self.random.f64() < self.world.stalls;
             let speed = if stalls { speed / 30.0 } else { speed };
-            let cost = self.world.queues[queue].1.run_time(rows + padding, length).div_f64(speed);
-            let ends = self.now + cost + cost.mul_f64(self.world.noise * exponential(&mut self.random));
-            let tasks = batch.tasks.iter().map(|task| self.rows(task)).collect();
+            let curve = &self.world.queues[queue].1;
+            let tasks: Vec<_> = batch.tasks.iter().map(|task| self.rows(task)).collect();
+            let calls: Vec<_> = tasks.iter().map(|task| self.history.requests[task.request].call).collect();
+            let mut cost = curve.run_time(rows + padding, length).div_f64(speed);
+            let mut failure = None;
+            if calls.iter().any(|call| call.is_bad) {
+                let took = cost / 2 + CRASH;
+                let (failed, succeeded) = search(&calls, length, curve);
+                (cost, failure) = (failed + succeeded, Some(BatchFailure::BadRequest { took }));
+                self.history.failed_retries += failed.saturating_sub(took);
+            } else if let Some((most, _)) =
+                self.world.short_of_memory.filter(|&(most, until)| rows > most && self.now < until)
+            {
+                cost = curve.run_time(most, length) * rows.div_ceil(most) as u32;
+                failure = Some(BatchFailure::TooLarge { max_tokens: most * length.max(1) });
+            }
+            failure.inspect(|&failure| self.scheduler.record_failure(worker, self.start + self.now, failure));
+
+            let noise = cost.mul_f64(self.world.noise * exponential(&mut self.random));
+            let finishes = self.now + cost + noise + calls.iter().map(|call| call.overruns).sum();
+            let last_hang_up =
+                calls.iter().try_fold(self.now, |last, call| Some(last.max(call.at + call.hangs_up?)));
+            let ends = last_hang_up.map_or(finishes, |last| finishes.min(last + INTERRUPTED_AFTER));
             self.history.batches.push(BatchRecord {
                 at: self.now,
                 ends,
@@ -254,9 +313,10 @@ impl<'a> Simulation<'a> {
                 padding,
                 length,
                 reason,
+                uses_idle_cores,
             });
             self.idle_workers.pop_first();
-            self.running.insert((ends, worker), batch.tasks);
+            self.running.insert((ends, worker), (batch.tasks, failure.is_none() && ends == finishes));
         }
     }
 
@@ -289,6 +349,17 @@ impl<'a> Simulation<'a> {
         self.now = next;
         true
     }
+}
+
+/// Runs calls of one row, halving each run that fails. Returns the time of the runs that fail, and of the others.
+fn search(calls: &[Call], length: usize, curve: &CostCurve) -> (Duration, Duration) {
+    let time = curve.run_time(calls.len(), length);
+    if !calls.iter().any(|call| call.is_bad) {
+        return (Duration::ZERO, time);
+    }
+    let halves = calls.chunks(calls.len().div_ceil(2)).filter(|_| calls.len() > 1);
+    let costs = halves.map(|half| search(half, length, curve));
+    costs.fold((time / 2 + CRASH, Duration::ZERO), |sum, half| (sum.0 + half.0, sum.1 + half.1))
 }
 
 /// Draws from the exponential distribution with a mean of 1.

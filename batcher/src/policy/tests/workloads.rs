@@ -19,6 +19,10 @@ pub const MIXED_MINILM: Model =
 /// This one is made up. Its cost is mostly fixed, so it gains the most from waiting.
 pub const ACCELERATED: Model =
     Model { name: "accelerated", micros: [2000.0, 30.0, 0.0], lengths: Lengths::None };
+/// These three are made up too. Two workers serve 40 requests a second of the first, and the last has batches of 1.6 s.
+pub const SLOW: Model = Model { name: "slow", micros: [0.0, 50_000.0, 0.0], lengths: Lengths::None };
+pub const HEAVY: Model = Model { name: "heavy", micros: [0.0, 130_000.0, 0.0], lengths: Lengths::None };
+pub const BULKY: Model = Model { name: "bulky", micros: [40_000.0, 25_000.0, 0.0], lengths: Lengths::None };
 pub const MODELS: [Model; 5] = [TINY, MLP, MINILM, MIXED_MINILM, ACCELERATED];
 
 const NOISE: f64 = 0.05;
@@ -57,7 +61,7 @@ impl Model {
         let config =
             QueuePolicy::new(Settings { pad_variable_length_inputs, ..settings }, Some(self.curve()));
         let workers = vec![Duration::ZERO; workers];
-        World { queues: vec![(config, self.curve())], workers, noise: NOISE, stalls: 0.0, closes_at: None }
+        World { noise: NOISE, ..World::new(vec![(config, self.curve())], workers) }
     }
 
     /// The requests a second that workers would serve with no noise, no padding and every batch at its default size.
@@ -128,6 +132,10 @@ impl History {
 
     pub fn arrivals_in(&self, seconds: Range<f64>) -> impl Iterator<Item = &Outcome> {
         self.requests.iter().filter(move |request| seconds.contains(&request.call.at.as_secs_f64()))
+    }
+
+    pub fn refusals(&self, seconds: Range<f64>) -> usize {
+        self.arrivals_in(seconds).filter(|request| request.refusal.is_some()).count()
     }
 
     /// What ran each second for callers who were served `within` this time. It counts tokens where there are any, so
