@@ -28,7 +28,7 @@ pub trait Program: Send + Sync {
     }
 
     /// A variant with one more optional input, after all the others. A run that sets it to true computes only what
-    /// the `reading` needs: its output may end after the first token, and the other outputs may hold anything.
+    /// the `reading` needs: its outputs may end after the first token, and the others may hold anything.
     fn with_shortcut(&self, _reading: &Reading) -> Option<Arc<dyn Program>> {
         None
     }

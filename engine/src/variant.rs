@@ -26,10 +26,10 @@ pub enum Trusted {
     UpTo(f32),
 }
 
-/// What a task reads of a model's outputs.
+/// What some callers read of a model's outputs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reading {
-    pub output: String,
-    /// Whether it reads only the first position of that output's second axis.
+    pub outputs: Vec<String>,
+    /// Whether they read only the first position of those outputs' second axis.
     pub first_token: bool,
 }

@@ -141,6 +141,7 @@ CLASSIFIERS = {
     "roberta_17": (padded_tokens, True),
     "roberta_21": (padded_tokens, True),
     "llama_20": (padded_tokens, True),
+    "gpt2_18": (padded_tokens, True),
     "vit_13": (small_images, True),
     "vit_18": (small_images, True),
     "every_token_17": (padded_tokens, False),

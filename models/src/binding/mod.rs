@@ -2,7 +2,7 @@
 
 pub(crate) mod given_inputs;
 pub(crate) mod layout;
-pub(crate) mod shortcut;
+mod shortcut;
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use jitney_batcher::Request;
 use jitney_engine::{Cancel, Device, Fault, Inputs, Session};
 use jitney_tensor::{Dim, Signature, SignatureError, Tensor, TensorSpec};
 use layout::Layout;
-use shortcut::TaskReading;
+pub(crate) use shortcut::{Caller, Shortcut};
 
 /// A session, with its captured inputs and what the probe found about its rows.
 #[derive(Clone)]
@@ -28,14 +28,7 @@ pub(crate) struct Binding {
     /// `None` if every request runs alone.
     pub layout: Option<Layout>,
     /// If it is set, `positions` ends with an input that callers do not see, which makes a run compute only this.
-    shortcut: Option<TaskReading>,
-}
-
-/// Who reads a request's outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Caller {
-    Tensors,
-    Task,
+    pub shortcut: Option<Shortcut>,
 }
 
 /// How a request holds its tensors.
@@ -84,13 +77,14 @@ impl Binding {
     }
 
     /// For a session of a [program with a shortcut](jitney_engine::Program::with_shortcut).
-    pub fn with_shortcut(mut self, reading: TaskReading) -> Self {
+    pub fn with_shortcut(mut self, shortcut: Shortcut) -> Self {
         self.positions.push(self.positions.len());
-        Self { shortcut: Some(reading), ..self }
+        Self { shortcut: Some(shortcut), ..self }
     }
 
-    pub fn shortcut(&self) -> Option<TaskReading> {
-        self.shortcut
+    /// The kind of caller whose runs are measured at load.
+    pub fn usual_caller(&self) -> Caller {
+        self.shortcut.as_ref().map_or(Caller::Tensors, |shortcut| shortcut.caller)
     }
 
     pub fn session(&self) -> &Arc<dyn Session> {
@@ -132,8 +126,8 @@ impl Binding {
     }
 
     /// As [`call`](Self::call), but it takes the shortcut if there is one.
-    pub fn call_for_task(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Fault> {
-        let switch = self.switch(Caller::Task);
+    pub fn call_shortcut(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, Fault> {
+        let switch = self.switch(self.usual_caller());
         let last = switch.iter().map(|switch| (self.accepted.inputs.len(), switch));
         let placed = self.place(inputs.iter().chain(&self.constants).enumerate().chain(last));
         self.session.run(&placed, &Cancel::default())
@@ -141,7 +135,7 @@ impl Binding {
 
     /// The value that makes a run take the shortcut.
     fn switch(&self, caller: Caller) -> Option<Tensor> {
-        self.shortcut.filter(|_| caller == Caller::Task).map(|_| Tensor::scalar(true))
+        self.shortcut.as_ref().filter(|it| it.caller == caller).map(|_| Tensor::scalar(true))
     }
 
     /// `example` holds the required inputs.
@@ -233,7 +227,7 @@ impl Binding {
         if form == Form::Alone {
             let (indices, inputs) = batch.split_last().expect("a request that runs alone lists its inputs");
             let placed = self.place(indices.values::<u64>()?.iter().map(|&at| at as usize).zip(inputs));
-            return self.run_placed(&placed, None, cancel);
+            return self.run_placed(&placed, cancel);
         }
         let layout = self.layout.as_ref().expect("only a binding with a layout merges requests");
         let axes = &layout.inputs.0;
@@ -247,24 +241,27 @@ impl Binding {
                 *input = input.front_to_axis(axis)?;
             }
         }
-        self.run_placed(&placed, Some(layout), cancel)
+        let mut outputs = self.run_placed(&placed, cancel)?;
+        if let Some(shortcut) = self.shortcut_taken(&placed) {
+            shortcut.restore_outputs(&mut outputs, batch, layout)?;
+        }
+        layout.outputs.to_rows_first(&mut outputs)?;
+        Ok(outputs)
     }
 
-    /// `layout` is a merged run's, whose outputs are turned rows first.
-    fn run_placed(
-        &self,
-        placed: &Inputs,
-        layout: Option<&Layout>,
-        cancel: &Cancel,
-    ) -> Result<Vec<Tensor>, Fault> {
+    fn run_placed(&self, placed: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault> {
         let mut outputs = self.session.run(placed, cancel)?;
-        if let (Some(reading), Some(Some(_))) = (self.shortcut, placed.last())
-            && let Some(ids) = &placed[self.positions[reading.ids]]
+        let tokens = |ids: usize| placed[self.positions[ids]].as_ref()?.shape().get(1).copied();
+        if let Some(shortcut) = self.shortcut_taken(placed)
+            && let Some(tokens) = shortcut.first_token_of.and_then(tokens)
         {
-            return Ok(reading.fill_in(outputs, ids, layout)?);
+            shortcut.restore_tokens(&mut outputs, tokens)?;
         }
-        layout.map_or(Ok(()), |layout| layout.outputs.to_rows_first(&mut outputs))?;
         Ok(outputs)
+    }
+
+    fn shortcut_taken(&self, placed: &Inputs) -> Option<&Shortcut> {
+        self.shortcut.as_ref().filter(|_| placed.last().is_some_and(Option::is_some))
     }
 }
 

@@ -1,42 +1,67 @@
-//! A task's runs may skip what the task does not read. The batcher still expects every output, in its usual shape.
+//! Some callers' runs may skip what those callers do not read. The batcher still expects every output, in its usual
+//! shape.
 
 use jitney_tensor::{Tensor, TensorError, numbers::from_f64};
 
 use super::layout::Layout;
 
-/// What a task reads of a model's outputs.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct TaskReading {
-    pub output: usize,
-    /// Whether the output has a vector for each token, of which only the first is read.
-    pub first_token: bool,
-    /// The required input whose shape is the run's rows and tokens.
-    pub ids: usize,
+/// Who reads a request's outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// It may read any of them.
+    Tensors,
+    /// It reads only those that a `config.pbtxt` lists.
+    Listed,
+    Task,
 }
 
-impl TaskReading {
-    /// Gives the outputs of a shortened run the rows and the length of its `ids`. `layout` is a merged run's.
-    pub(super) fn fill_in(
-        self,
-        mut outputs: Vec<Tensor>,
-        ids: &Tensor,
-        layout: Option<&Layout>,
-    ) -> Result<Vec<Tensor>, TensorError> {
-        let &[rows, length] = ids.shape() else { return Ok(outputs) };
-        if self.first_token {
-            let read = &mut outputs[self.output];
-            let zero = from_f64(read.datatype(), &[], [0.0].into_iter())?;
-            *read = read.pad(1, length, &zero)?;
+/// What one kind of caller reads of a model's outputs.
+#[derive(Debug, Clone)]
+pub(crate) struct Shortcut {
+    pub caller: Caller,
+    pub outputs: Vec<usize>,
+    /// If only the first token of those outputs is read, the required input whose second axis counts the tokens.
+    pub first_token_of: Option<usize>,
+}
+
+impl Shortcut {
+    /// What its callers read of a run's outputs.
+    pub fn read(&self, outputs: &[Tensor]) -> Vec<Tensor> {
+        let read = |&at: &usize| {
+            let first_token = self.first_token_of.and_then(|_| outputs[at].trim(1, 1).ok());
+            first_token.unwrap_or_else(|| outputs[at].clone())
+        };
+        self.outputs.iter().map(read).collect()
+    }
+
+    /// Puts zeros in place of the tokens that were skipped.
+    pub(super) fn restore_tokens(&self, outputs: &mut [Tensor], tokens: usize) -> Result<(), TensorError> {
+        for &at in &self.outputs {
+            let zero = from_f64(outputs[at].datatype(), &[], [0.0].into_iter())?;
+            outputs[at] = outputs[at].pad(1, tokens, &zero)?;
         }
-        let Some(layout) = layout else { return Ok(outputs) };
-        for (at, unread) in outputs.iter_mut().enumerate().filter(|(at, _)| *at != self.output) {
-            // A last axis of size 0 makes any rows and lengths free.
+        Ok(())
+    }
+
+    /// Replaces the outputs that were skipped with empty ones that have the rows and the length of a merged `batch`.
+    pub(super) fn restore_outputs(
+        &self,
+        outputs: &mut [Tensor],
+        batch: &[Tensor],
+        layout: &Layout,
+    ) -> Result<(), TensorError> {
+        let batched = layout.lengths.inputs.iter().zip(&layout.inputs.0).filter(|(_, axis)| axis.is_some());
+        let length =
+            batched.zip(batch).find_map(|((axes, _), input)| input.shape().get(*axes.first()?).copied());
+        for (at, unread) in outputs.iter_mut().enumerate().filter(|(at, _)| !self.outputs.contains(at)) {
             let length_axes = layout.lengths.outputs.get(at).map_or(&[][..], Vec::as_slice);
-            let mut shape = vec![0; length_axes.iter().max().unwrap_or(&0) + 2];
-            shape[0] = rows;
-            length_axes.iter().for_each(|&axis| shape[axis] = length);
-            *unread = Tensor::new::<u8>(&shape, Vec::new())?;
+            let batch_axis = layout.outputs.0[at].unwrap_or(0);
+            // A last axis of size 0 makes any rows and lengths free.
+            let mut shape = vec![0; length_axes.iter().copied().fold(batch_axis, usize::max) + 2];
+            shape[0] = batch[0].rows().unwrap_or(0);
+            length_axes.iter().for_each(|&axis| shape[axis] = length.unwrap_or(0));
+            *unread = Tensor::new::<u8>(&shape, Vec::new())?.front_to_axis(batch_axis)?;
         }
-        Ok(outputs)
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use jitney_tensor::Tensor;
 
 use super::{error::LoadError, loader::Loader};
 use crate::{
-    binding::{Binding, Caller, layout::Layout},
+    binding::{Binding, layout::Layout},
     probe::Probed,
     servable::{Sessions, WorkerFunction},
 };
@@ -80,7 +80,7 @@ impl Loader<'_> {
         let mut queue = (self.pool.add_queue(format!("{}#{}", self.config.batching_queue, self.serial)))
             .empty_outputs(move |inputs| signature.empty_outputs(inputs));
         if let Some((request, _)) =
-            example.and_then(|example| binding.request(binding.named(example), Caller::Tensors).ok())
+            example.and_then(|example| binding.request(binding.named(example), binding.usual_caller()).ok())
         {
             queue = queue.measure_with(request);
         }

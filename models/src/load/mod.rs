@@ -30,11 +30,12 @@ const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
 
 impl Loader<'_> {
     pub fn load(&self, observer: impl Observer) -> Result<Loaded, LoadError> {
+        let started = Instant::now();
         let (file, program) = self.fetch()?;
         let program = self.rewrite(program);
-        let started = Instant::now();
+        let opening = Instant::now();
         let binding = self.open(&*program)?;
-        let open_time = started.elapsed();
+        let open_time = opening.elapsed();
         let mut probed = self.probe(program, binding)?;
         let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
         let text = self.find_task(&file, &probed.binding)?;

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use jitney_batcher::CostCurve;
+use jitney_tensor::Signature;
 
 use super::{calibrate::gains_from_idle_cores, error::LoadError, loader::Loader};
 use crate::{
-    binding::given_inputs,
+    binding::{Caller, Shortcut, given_inputs},
     probe::Probed,
     rewrite::{Rewriter, Rewrites},
     tasks::text::TextModel,
@@ -30,7 +31,9 @@ impl Loader<'_> {
         }
         let rewriter = Rewriter {
             precision: config.precision,
-            reading: text.map(TextModel::reading),
+            shortcut: text
+                .map(TextModel::shortcut)
+                .or_else(|| self.listed_outputs(probed.binding.signature())),
             pad_values: &given_inputs::pad_values(probed.binding.signature(), config.pad_values.as_ref())?,
             batch_size: config.settings.given_batch_size().unwrap_or(CostCurve::most_rows(false)),
             threads: self.placement.session_threads(),
@@ -48,5 +51,12 @@ impl Loader<'_> {
             started.elapsed()
         );
         Ok(rewrites)
+    }
+
+    /// A request gets the outputs that a `config.pbtxt` leaves out only if it names them.
+    fn listed_outputs(&self, signature: &Signature) -> Option<Shortcut> {
+        let listed = self.config.declared.outputs.iter();
+        let outputs: Vec<_> = listed.filter_map(|output| signature.output_index(&output.name).ok()).collect();
+        (!outputs.is_empty()).then_some(Shortcut { caller: Caller::Listed, outputs, first_token_of: None })
     }
 }

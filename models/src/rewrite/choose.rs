@@ -19,20 +19,19 @@ use super::{
     report::{Gain, Outcome, Reason, Rewrites, one_line},
 };
 use crate::{
-    binding::{Binding, shortcut::TaskReading},
+    binding::{Binding, Shortcut},
     probe::Probed,
 };
 
 /// A race holds two programs in memory at once, so larger ones are rewritten only if `precision` asks for it.
 const MOST_BYTES: u64 = 1 << 30;
-const SHORTCUT: Rewrite =
-    Rewrite { name: "task only", precision: Precision::Exact, trusted: Trusted::Always };
+const SHORTCUT: Rewrite = Rewrite { name: "shortcut", precision: Precision::Exact, trusted: Trusted::Always };
 const INT8: &str = "int8";
 
 pub(crate) struct Rewriter<'a> {
     pub precision: Precision,
-    /// `None` if the model has no task.
-    pub reading: Option<TaskReading>,
+    /// What the usual callers read, if that may be less than everything.
+    pub shortcut: Option<Shortcut>,
     /// For each input, the scalar that padding holds.
     pub pad_values: &'a [Tensor],
     /// The most rows that will run at once.
@@ -108,16 +107,18 @@ impl Rewriter<'_> {
     fn offers(&self, program: &dyn Program) -> Vec<Rewrite> {
         let mut offers: Vec<_> = program.variants().into_iter().map(|variant| variant.rewrite).collect();
         offers.retain(|rewrite| [Precision::Exact, self.precision].contains(&rewrite.precision));
-        offers.extend(self.reading.map(|_| SHORTCUT));
+        offers.extend(self.shortcut.as_ref().map(|_| SHORTCUT));
         offers.sort_by_key(|it| (it.trusted != Trusted::Always, it.precision != Precision::Exact));
         offers
     }
 
     fn build(&self, rewrite: Rewrite, program: &dyn Program, binding: &Binding) -> Option<Arc<dyn Program>> {
         if rewrite == SHORTCUT {
-            let TaskReading { output, first_token, .. } = self.reading?;
-            let output = binding.signature().outputs[output].name.clone();
-            return program.with_shortcut(&Reading { output, first_token });
+            let shortcut = self.shortcut.as_ref()?;
+            let outputs =
+                shortcut.outputs.iter().map(|&at| binding.signature().outputs[at].name.clone()).collect();
+            return program
+                .with_shortcut(&Reading { outputs, first_token: shortcut.first_token_of.is_some() });
         }
         (program.variants().into_iter().find(|variant| variant.rewrite == rewrite)?.build)()
     }
@@ -139,13 +140,14 @@ impl Rewriter<'_> {
             &InputMaker::new(incumbent, example, self.pad_values).map_err(|error| error.to_string())?;
         let mut next = Best { program, guard: guard_for(trusted, best, incumbent), lone: None };
 
-        let (session, open_time) = timed(|| open(&next, self.threads, budget, self.open_time));
-        let variant = &bind(incumbent, session?, self.reading.filter(|_| rewrite == SHORTCUT))?;
+        budget.check(self.open_time)?;
+        let (session, open_time) = timed(|| open(&next, self.threads));
+        let variant = &bind(incumbent, session?, self.shortcut.clone().filter(|_| rewrite == SHORTCUT))?;
         outcome.difference = Proof { incumbent, variant, maker, precision, trusted, budget }.run()?;
         outcome.is_proved = true;
 
         let most_rows = if incumbent.layout.is_some() { self.batch_size.max(1) } else { 1 };
-        let contest = Contest { maker, budget, most_rows, for_task: self.reading.is_some() };
+        let contest = Contest { maker, budget, most_rows, takes_shortcut: true };
         let (sides, (batch, length)) = ([incumbent, variant], contest.full_batch(incumbent)?);
         let finish = contest.race(Goal::Faster, sides, &batch)?;
         if !finish.has_met_goal {
@@ -153,29 +155,28 @@ impl Rewriter<'_> {
         }
         let mut lone_caller = contest.check_pace(sides, &contest.rows(1, None)?, "on one short row")?;
         let row = contest.rows(1, length)?;
-        if variant.shortcut().is_some() {
-            Contest { for_task: false, ..contest }.check_pace(
+        if variant.shortcut.is_some() {
+            Contest { takes_shortcut: false, ..contest }.check_pace(
                 sides,
                 &row,
-                "for callers that send tensors",
+                "for callers that read every output",
             )?;
         }
 
         if let Some(threads) = (self.lone_caller_threads)(probed) {
-            let old = open(
-                best,
-                threads,
-                budget,
-                if best.lone.is_some() { Duration::ZERO } else { self.open_time },
-            )?;
+            // The load needs one such session anyway, so this one does not wait for the budget.
+            let old = open(best, threads)?;
             best.lone = Some((threads, old.clone()));
-            let new = open(&next, threads, budget, open_time)?;
-            let sides = [&incumbent.on(old.clone()), &variant.on(new.clone())];
+            let race_lone = || {
+                budget.check(open_time)?;
+                let new = open(&next, threads)?;
+                let sides = [&incumbent.on(old.clone()), &variant.on(new.clone())];
+                contest.check_pace(sides, &row, "for a lone caller").map(|gain| (new, gain))
+            };
             // Where either session gives the same answers to the same inputs, lone callers may keep the old one.
-            let may_keep_old = precision == Precision::Exact && rewrite != SHORTCUT;
-            let (session, gain) = match contest.check_pace(sides, &row, "for a lone caller") {
-                Err(_) if may_keep_old => (old, 1.0),
-                gain => (new, gain?),
+            let (session, gain) = match race_lone() {
+                Err(_) if precision == Precision::Exact && rewrite != SHORTCUT => (old, 1.0),
+                result => result?,
             };
             (next.lone, lone_caller) = (Some((threads, session)), gain);
         }
@@ -193,13 +194,7 @@ fn guard_for(trusted: Trusted, best: &Best, incumbent: &Binding) -> Option<Guard
     }
 }
 
-fn open(
-    program: &Best,
-    threads: usize,
-    budget: Budget,
-    expected: Duration,
-) -> Result<Arc<dyn Session>, Reason> {
-    budget.check(expected)?;
+fn open(program: &Best, threads: usize) -> Result<Arc<dyn Session>, Reason> {
     program
         .open(Device::Cpu, threads)
         .map_err(|fault| format!("the runtime refused it ({})", one_line(&fault)))
@@ -209,7 +204,7 @@ fn open(
 fn bind(
     incumbent: &Binding,
     session: Arc<dyn Session>,
-    shortcut: Option<TaskReading>,
+    shortcut: Option<Shortcut>,
 ) -> Result<Binding, Reason> {
     let tensors = |session: &dyn Session, added: usize| {
         let (signature, optional) = (session.signature(), session.optional_inputs());

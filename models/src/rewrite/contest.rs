@@ -21,8 +21,8 @@ pub(super) struct Contest<'a> {
     pub budget: Budget,
     /// The most rows that will run at once.
     pub most_rows: usize,
-    /// Whether the runs are the task's, and take a shortcut where there is one.
-    pub for_task: bool,
+    /// Whether the runs take a shortcut where there is one.
+    pub takes_shortcut: bool,
 }
 
 impl Contest<'_> {
@@ -62,7 +62,7 @@ impl Contest<'_> {
     }
 
     fn call(&self, binding: &Binding, inputs: &[Tensor]) -> Result<(), Reason> {
-        let result = if self.for_task { binding.call_for_task(inputs) } else { binding.call(inputs) };
+        let result = if self.takes_shortcut { binding.call_shortcut(inputs) } else { binding.call(inputs) };
         result.map(drop).map_err(|fault| format!("a timed run failed ({})", one_line(&fault)))
     }
 }

@@ -11,10 +11,7 @@ use super::{
     inputs::{InputMaker, Row, Values},
     report::{Difference, Reason, one_line},
 };
-use crate::{
-    binding::{Binding, shortcut::TaskReading},
-    probe::Tolerance,
-};
+use crate::{binding::Binding, probe::Tolerance};
 
 /// Below this, int8 has broken the model, and has not just rounded it.
 const LEAST_COSINE: f64 = 0.95;
@@ -94,14 +91,14 @@ impl Proof<'_> {
         let inputs = self.maker.batch(rows).map_err(|error| error.to_string())?;
         let (expected, found) = match (self.incumbent.call(&inputs), self.variant.call(&inputs)) {
             (Ok(expected), Ok(found)) => (expected, found),
-            (Err(_), Err(_)) => return Ok(()),
-            (Err(_), Ok(_)) => return Err("it answers where the original fails,".into()),
+            (Err(_), Err(_)) if self.variant.call_shortcut(&inputs).is_err() => return Ok(()),
+            (Err(_), _) => return Err("it answers where the original fails,".into()),
             (Ok(_), Err(fault)) => return Err(fails(&fault)),
         };
         self.check_same(&found, &expected)?;
-        if let Some(reading) = self.variant.shortcut() {
-            let short = self.variant.call_for_task(&inputs).map_err(|fault| fails(&fault))?;
-            self.check_same(&[read(&short, reading)], &[read(&expected, reading)])?;
+        if let Some(shortcut) = &self.variant.shortcut {
+            let short = self.variant.call_shortcut(&inputs).map_err(|fault| fails(&fault))?;
+            self.check_same(&shortcut.read(&short), &shortcut.read(&expected))?;
         }
         if rows[0].values == Values::Ordinary {
             sums.resize(expected.len(), Sums::default());
@@ -152,12 +149,6 @@ fn fails(fault: &Fault) -> Reason {
 fn is_within_rounding(found: &[Tensor], expected: &[Tensor]) -> bool {
     let is_whole = found.len() == expected.len();
     is_whole && Tolerance::rounding(false, [&expected.to_vec()]).first_difference(found, expected).is_none()
-}
-
-/// The part of a run's outputs that a task reads.
-fn read(outputs: &[Tensor], reading: TaskReading) -> Tensor {
-    let output = &outputs[reading.output];
-    output.trim(1, 1).ok().filter(|_| reading.first_token).unwrap_or_else(|| output.clone())
 }
 
 /// What is needed of one output's pairs of values to say how far apart they are.

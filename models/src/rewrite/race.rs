@@ -15,7 +15,7 @@ const LEAST_GAIN: f64 = 1.04;
 /// A race is given up once the gain is unlikely to reach this.
 const HOPED_GAIN: f64 = 1.06;
 /// A variant that is this fast counts as no slower.
-const LEAST_PACE: f64 = 0.98;
+const LEAST_PACE: f64 = 0.97;
 const FEWEST_ROUNDS: usize = 5;
 const MOST_ROUNDS: usize = 60;
 /// A round that is further from the median than this, as a logarithm, was disturbed, and counts as this far.
@@ -47,8 +47,9 @@ pub(super) fn race(
     let (mut rounds, mut quickest, share) = (Rounds::default(), Duration::ZERO, budget.half());
     loop {
         budget.check(quickest)?;
-        let (mut times, first) = ([Duration::ZERO; 2], rounds.0.len() % 2);
-        for side in [first, 1 - first] {
+        // Each always follows the other. One that ran twice in a row would find its weights in the caches.
+        let mut times = [Duration::ZERO; 2];
+        for side in [0, 1] {
             let (result, time) = timed(|| run(side));
             times[side] = result.map(|()| time)?;
         }

@@ -131,7 +131,7 @@ fn outcome(script: Script, precision: Precision, trusted: Trusted, time: Duratio
     let mut probed = probe.run(Arc::new(program), Binding::new(original.clone(), &[]));
     let rewriter = Rewriter {
         precision,
-        reading: None,
+        shortcut: None,
         pad_values,
         batch_size,
         threads,

@@ -20,6 +20,8 @@ pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Se
 
 pub struct Call {
     pub inputs: Inputs,
+    /// Whether it reads only outputs that the model [lists](crate::Model::lists). The others may then be empty.
+    pub reads_only_listed: bool,
     /// 0 is the default.
     pub priority: u64,
     pub deadline: Option<Instant>,

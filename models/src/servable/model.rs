@@ -77,6 +77,12 @@ impl Model {
         &self.full_signature().inputs[self.signature().inputs.len()..]
     }
 
+    /// Whether a `config.pbtxt` lists the output at this position.
+    pub fn lists(&self, output: usize) -> bool {
+        let name = &self.signature().outputs[output].name;
+        self.loaded.config.declared.outputs.iter().any(|listed| listed.name == *name)
+    }
+
     pub fn verdict(&self) -> &Verdict {
         &self.loaded.verdict
     }

@@ -54,7 +54,7 @@ impl Queued {
     /// Also gives the form of the outputs to come, or `None` if a task finishes them.
     fn submit(
         &self,
-        Call { inputs, priority, deadline }: Call,
+        Call { inputs, reads_only_listed, priority, deadline }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
         let request = |inputs, caller| {
             let (request, form) = self.sessions.binding.request(inputs, caller)?;
@@ -63,7 +63,7 @@ impl Queued {
         match inputs {
             Inputs::Tensors(mut inputs) => {
                 self.public.reshape_inputs(&mut inputs)?;
-                request(inputs, Caller::Tensors)
+                request(inputs, if reads_only_listed { Caller::Listed } else { Caller::Tensors })
                     .map(|(request, form)| (self.queue.submit(request), Some(form)))
             }
             Inputs::Parts(parts) => {

@@ -16,6 +16,7 @@ use crate::{
 const INTEGER: i32 = 2;
 const TENSOR: i32 = 4;
 const GRAPH: i32 = 5;
+const INTEGERS: i32 = 7;
 
 pub(super) struct NewNodes {
     nodes: Vec<Node>,
@@ -66,6 +67,17 @@ impl NewNodes {
         ));
     }
 
+    pub fn reshape(&mut self, tensor: &Bytes, target: Vec<i64>) -> Bytes {
+        let target = self.integers(target);
+        self.add("Reshape", [tensor, &target], None)
+    }
+
+    pub fn transpose(&mut self, tensor: &Bytes, order: &[i64]) -> Bytes {
+        let output = self.name();
+        self.push(node("Transpose", vec![tensor.clone()], vec![output.clone()], vec![list("perm", order)]));
+        output
+    }
+
     /// A constant vector of INT64.
     pub fn integers(&mut self, int64s: Vec<i64>) -> Bytes {
         let (output, dims) = (self.name(), vec![int64s.len() as i64]);
@@ -107,6 +119,10 @@ pub(super) fn constant(output: &Bytes, value: Tensor) -> Node {
 
 pub(super) fn subgraph(name: &'static str, graph: crate::graph::messages::Graph) -> Attribute {
     Attribute { graph: Some(Box::new(graph)), ..attribute(name, GRAPH) }
+}
+
+pub(super) fn list(name: &'static str, integers: &[i64]) -> Attribute {
+    Attribute { integers: integers.into(), ..attribute(name, INTEGERS) }
 }
 
 fn attribute(name: &'static str, kind: i32) -> Attribute {

@@ -1,7 +1,7 @@
-//! Gives a graph a second way to end, for a task that reads one output, or only its first token.
+//! Gives a graph a second way to end, for callers that read only some outputs, or only their first token.
 //!
-//! The tensor routes must still get every output whole. So the nodes that only they need go into one branch of an
-//! `If`, and the task's into the other. Both kinds of run then share one session, and every earlier layer's weights.
+//! Other callers must still get every output whole. So the nodes that only those need go into one branch of an `If`,
+//! and the shorter ending into the other. Both kinds of run then share one session, and every earlier layer's weights.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,14 +27,15 @@ const COSTLY: &str = "Attention Conv Einsum Gemm GRU LSTM MatMul MatMulInteger M
 
 /// See [`Program::with_shortcut`](jitney_engine::Program::with_shortcut).
 pub(crate) fn add_shortcut(graph: &Graph, reading: &Reading) -> Option<Graph> {
-    let (main, read) = (graph.main(), reading.output.as_bytes());
-    if graph.model().ir_version() < IR_WITH_DEFAULTS || (main.outputs.len() == 1 && !reading.first_token) {
+    let (main, first_token) = (graph.main(), reading.first_token);
+    let read: Vec<Bytes> = reading.outputs.iter().map(|name| name.clone().into()).collect();
+    if graph.model().ir_version() < IR_WITH_DEFAULTS || (main.outputs.len() == read.len() && !first_token) {
         return None;
     }
-    let (mut short, result) = one_token::for_output(graph, read, reading.first_token).unwrap_or_else(|| {
+    let (mut short, results) = one_token::for_outputs(graph, &read, first_token).unwrap_or_else(|| {
         let mut all = NewNodes::beside(graph);
         main.nodes.iter().for_each(|node| all.push(node.clone()));
-        (all.needed_for([read]), Bytes::copy_from_slice(read))
+        (all.needed_for(read.iter().map(|name| &name[..])), read.clone())
     });
     let mut whole = main.nodes.clone();
     let mut shared = take_shared(&mut whole, &mut short);
@@ -61,7 +62,7 @@ pub(crate) fn add_shortcut(graph: &Graph, reading: &Reading) -> Option<Graph> {
         value_info: of_whole,
         ..Default::default()
     };
-    let short = short_branch(short, switched, read, &result)?;
+    let short = short_branch(short, switched, &read, &results)?;
     let branches = vec![branch("then_branch", short), branch("else_branch", whole)];
     shared.push(node("If", vec![SWITCH.into()], names, branches));
 
@@ -88,16 +89,16 @@ fn take_shared(whole: &mut Vec<Node>, short: &mut Vec<Node>) -> Vec<Node> {
     shared
 }
 
-/// It gives `result` for the output that is `read`, and an empty tensor for each of the others.
+/// It gives the `results` for the outputs that are `read`, and an empty tensor for each of the others.
 fn short_branch(
     mut nodes: Vec<Node>,
     mut outputs: Vec<Value>,
-    read: &[u8],
-    result: &Bytes,
+    read: &[Bytes],
+    results: &[Bytes],
 ) -> Option<messages::Graph> {
     for output in &mut outputs {
-        if output.name() == read {
-            output.name = Some(result.clone());
+        if let Some(at) = read.iter().position(|name| name == output.name()) {
+            output.name = Some(results[at].clone());
             continue;
         }
         let name = Bytes::from([output.name(), b"/unread"].concat());

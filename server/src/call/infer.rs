@@ -34,6 +34,7 @@ pub struct RequestContext {
 /// A request that is ready for its model.
 pub struct Decoded<Encode> {
     pub inputs: Inputs,
+    pub reads_only_listed: bool,
     /// For these two, 0 is the default.
     pub priority: u64,
     pub timeout_micros: u64,
@@ -69,7 +70,8 @@ impl ServedModel {
     ) -> Result<(Encoded, BatchInfo), Failure> {
         let mut guard = RequestGuard::begin(self, context);
         let result = async {
-            let Decoded { mut inputs, priority, timeout_micros, mut lease, encode } = decode.await?;
+            let Decoded { mut inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
+                decode.await?;
             let rows = match &mut inputs {
                 Inputs::Tensors(tensors) => {
                     lease.attach_to_inputs(tensors);
@@ -77,7 +79,8 @@ impl ServedModel {
                 }
                 Inputs::Parts(parts) => parts.len(),
             };
-            let call = Call { inputs, priority, deadline: context.deadline(timeout_micros) };
+            let call =
+                Call { inputs, reads_only_listed, priority, deadline: context.deadline(timeout_micros) };
             let reply = self.model.servable().infer(call).await.map_err(|error| self.failure(error))?;
 
             let batch = BatchInfo::of(&reply, rows);

@@ -33,6 +33,7 @@ impl ServedModel {
             let InferRequest { id, inputs, outputs: requested, binary_outputs, timeout_micros, priority } =
                 request;
             let positions = self.positions_of(&requested)?;
+            let reads_only_listed = !positions.is_empty() && positions.iter().all(|&at| self.model.lists(at));
             let encode = move |tensors: Vec<Tensor>, lease| {
                 let output = |at: usize, tensor, binary: Option<bool>| {
                     let name = self.model.signature().outputs[at].name.as_str();
@@ -51,7 +52,14 @@ impl ServedModel {
                 let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
                 Ok(encode(InferResponse { model_name, model_version, id, outputs }, lease, format)?)
             };
-            Ok(Decoded { inputs: Inputs::Tensors(inputs), priority, timeout_micros, lease, encode })
+            Ok(Decoded {
+                inputs: Inputs::Tensors(inputs),
+                reads_only_listed,
+                priority,
+                timeout_micros,
+                lease,
+                encode,
+            })
         });
         self.infer(context, decoded).await
     }

@@ -11,7 +11,10 @@ use super::{
     prompts::Prompts,
     tokenizer::{Tokenizer, Tokens},
 };
-use crate::{artifact::Companions, binding::shortcut::TaskReading};
+use crate::{
+    artifact::Companions,
+    binding::{Caller, Shortcut},
+};
 
 /// The longest text that is served when nothing gives the maximum length. Most encoders have this many positions.
 const USUAL_MAX_LENGTH: usize = 512;
@@ -118,14 +121,12 @@ impl TextModel {
         self.head.task
     }
 
-    pub(crate) fn reading(&self) -> TaskReading {
+    /// What it reads of the model's outputs.
+    pub(crate) fn shortcut(&self) -> Shortcut {
         // Where a prompt is left out of the pooling, the token that counts is the one after it.
         let is_first = self.pools_the_prompt && self.pooling().is_some_and(|it| it.value == Pooling::Cls);
-        TaskReading {
-            output: self.head.position(),
-            first_token: is_first,
-            ids: self.inputs.position_of_ids(),
-        }
+        let first_token_of = is_first.then(|| self.inputs.position_of_ids());
+        Shortcut { caller: Caller::Task, outputs: vec![self.head.position()], first_token_of }
     }
 
     /// `None` unless the tokens' vectors are pooled in exactly one way.

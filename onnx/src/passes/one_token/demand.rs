@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::rules::{InputAxes, Rules, Token, is_known};
+use super::{
+    folded::FoldedProduct,
+    rules::{InputAxes, Rules, Token, is_known},
+};
 use crate::graph::{messages::Node, names_read};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +29,7 @@ impl Demand {
 }
 
 /// What may be done with a node.
-pub(super) enum Plan {
+pub(super) enum Plan<'g> {
     Keep,
     /// It picks this position of its first input.
     Pick(Token),
@@ -34,18 +37,20 @@ pub(super) enum Plan {
     Measure,
     /// Only this position of its outputs is read.
     Narrow(Token, InputAxes),
+    /// The same, for the Reshape that ends this product.
+    Unfold(Token, FoldedProduct<'g>),
 }
 
-pub(super) struct Demands {
+pub(super) struct Demands<'g> {
     /// For each node of the main graph. `None` if no output needs it.
-    pub plans: Vec<Option<Plan>>,
+    pub plans: Vec<Option<Plan<'g>>>,
     of_tensors: HashMap<Bytes, Demand>,
 }
 
-impl Demands {
+impl<'g> Demands<'g> {
     /// Each of the `outputs` is read whole, or at one position.
     pub fn trace<'a>(
-        rules: &Rules<'_>,
+        rules: &Rules<'g>,
         outputs: impl IntoIterator<Item = (&'a [u8], Option<Token>)>,
     ) -> Self {
         let mut demands = Self { plans: Vec::new(), of_tensors: HashMap::new() };
@@ -61,7 +66,7 @@ impl Demands {
         demands
     }
 
-    fn plan(&self, rules: &Rules<'_>, node: &Node) -> Option<Plan> {
+    fn plan(&self, rules: &Rules<'g>, node: &Node) -> Option<Plan<'g>> {
         let of_outputs = || node.outputs.iter().filter_map(|name| self.of_tensors.get(name).copied());
         let demand = of_outputs().reduce(Demand::and)?;
         if node.operator() == "Shape" && is_known(node) {
@@ -73,6 +78,9 @@ impl Demands {
         // The rules describe the first output. Only a Split's others are like it.
         let others_are_read = node.outputs.iter().skip(1).any(|name| self.of_tensors.contains_key(name));
         Some(match demand {
+            Demand::One(token) if let Some(folded) = FoldedProduct::ending_in(rules, node, token.axis) => {
+                Plan::Unfold(token, folded)
+            }
             Demand::One(token) if !others_are_read || node.operator() == "Split" => {
                 rules.input_axes(node, token.axis).map_or(Plan::Keep, |axes| Plan::Narrow(token, axes))
             }
@@ -80,7 +88,11 @@ impl Demands {
         })
     }
 
-    fn add_inputs(&mut self, node: &Node, plan: &Plan) {
+    fn add_inputs(&mut self, node: &Node, plan: &Plan<'_>) {
+        if let Plan::Unfold(token, folded) = plan {
+            self.add(folded.source, Demand::One(*token));
+            return folded.product.inputs[1..].iter().for_each(|weights| self.add(weights, Demand::All));
+        }
         for (at, name) in names_read(node).iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let demand = match plan {
                 Plan::Measure => Demand::Shape,

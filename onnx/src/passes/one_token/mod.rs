@@ -3,11 +3,14 @@
 //!
 //! # Invariants
 //! - A tensor is narrowed only if nothing reads its other positions.
-//! - The picked position goes through the same operators as before, so it holds for any values.
+//! - The picked position goes through the same operators as before, or through products of bounded values in another
+//!   order, so the answer is the same for any inputs.
 //! - Inputs whose lengths disagree still fail, although the operators that compared them now see one position.
 
 mod demand;
+mod folded;
 mod narrow;
+mod projection;
 mod rules;
 
 use bytes::Bytes;
@@ -30,13 +33,17 @@ pub(super) fn apply(graph: &Graph) -> Option<Graph> {
     Some(graph.edit(|model| model.graph.get_or_insert_default().nodes = nodes))
 }
 
-/// The nodes that make one output alone, and the name that they give it. If `first_token` is set, they keep only the
-/// first position of its second axis. `None` if no product gets smaller.
-pub(super) fn for_output(graph: &Graph, output: &[u8], first_token: bool) -> Option<(Vec<Node>, Bytes)> {
+/// The nodes that make only these outputs, and the names that they give them. If `first_token` is set, they may keep
+/// only the first position of each one's second axis. `None` if no product gets smaller.
+pub(super) fn for_outputs(
+    graph: &Graph,
+    outputs: &[Bytes],
+    first_token: bool,
+) -> Option<(Vec<Node>, Vec<Bytes>)> {
     let rules = Rules::of(graph)?;
     let token = first_token.then_some(Token { axis: 1, end: End::First });
-    let demands = Demands::trace(&rules, [(output, token)]);
+    let demands = Demands::trace(&rules, outputs.iter().map(|output| (&output[..], token)));
     let narrower = Narrower::run(&rules, &demands, NewNodes::beside(graph))?;
-    let name = narrower.name_of(output);
-    Some((narrower.into_nodes().needed_for([&name[..]]), name))
+    let names: Vec<_> = outputs.iter().map(|output| narrower.name_of(output)).collect();
+    Some((narrower.into_nodes().needed_for(names.iter().map(|name| &name[..])), names))
 }

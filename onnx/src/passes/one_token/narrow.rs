@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::{
     demand::{Demands, Plan},
+    projection::Projection,
     rules::{End, InputAxes, Rules, Token, integer, is_product},
 };
 use crate::{graph::messages::Node, passes::new_nodes::NewNodes};
@@ -32,7 +33,7 @@ struct Narrow {
 
 impl<'a> Narrower<'a> {
     /// `None` if no product gets smaller.
-    pub fn run(rules: &'a Rules<'a>, demands: &Demands, nodes: NewNodes) -> Option<Self> {
+    pub fn run(rules: &'a Rules<'a>, demands: &Demands<'_>, nodes: NewNodes) -> Option<Self> {
         let mut narrower = Self { rules, nodes, narrowed: HashMap::new(), cuts: Vec::new() };
         for (node, plan) in rules.main.nodes.iter().zip(&demands.plans) {
             let first = narrower.narrowed.get(node.input(0)).cloned();
@@ -43,6 +44,11 @@ impl<'a> Narrower<'a> {
                 (Some(Plan::Measure), Some(first)) => narrower.measure(node, &first)?,
                 (Some(Plan::Narrow(token, axes)), _) if is_product(node) || follows_a_product => {
                     narrower.narrow(node, *token, axes)?;
+                }
+                (Some(Plan::Unfold(token, folded)), _) => {
+                    let source = narrower.position_of(folded.source, *token);
+                    let name = folded.multiply(&source.name, &mut narrower.nodes);
+                    narrower.narrowed.insert(node.outputs[0].clone(), Narrow { name, ..source });
                 }
                 _ => narrower.nodes.push(node.clone()),
             }
@@ -81,6 +87,12 @@ impl<'a> Narrower<'a> {
         }
         stand_ins.dedup();
         let zeros = stand_ins.into_iter().reduce(|a, b| self.nodes.add("Add", [&a, &b], None))?;
+        let has_one_query = node.operator() == "MatMul" && axes[..] == [Some(2), None] && token.axis == 2;
+        if let Some(projection) = has_one_query.then(|| Projection::find(self.rules, node)).flatten() {
+            let name = projection.multiply(&copy.inputs[0], self.rules.opset, &mut self.nodes);
+            self.narrowed.insert(node.outputs[0].clone(), Narrow { name, axis: token.axis, zeros });
+            return Some(());
+        }
         for output in copy.outputs.iter_mut().filter(|name| !name.is_empty()) {
             let narrow = Narrow { name: self.nodes.name(), axis: token.axis, zeros: zeros.clone() };
             self.narrowed.insert(std::mem::replace(output, narrow.name.clone()), narrow);

@@ -1,9 +1,11 @@
 //! What each operator needs of its inputs to make one position of its output.
 
+use std::collections::HashMap;
+
 use crate::{
     Graph,
     analysis::{Shapes, Size, position},
-    graph::messages::{self, Node, element},
+    graph::messages::{self, Node, Tensor, element},
 };
 
 /// The nodes that the pass adds have had their present form since this opset.
@@ -48,7 +50,10 @@ pub(super) type InputAxes = Vec<Option<usize>>;
 pub(super) struct Rules<'g> {
     pub main: &'g messages::Graph,
     pub shapes: Shapes,
-    opset: i64,
+    pub opset: i64,
+    constants: HashMap<&'g [u8], &'g Tensor>,
+    /// By the names of their first outputs.
+    makers: HashMap<&'g [u8], &'g Node>,
 }
 
 impl<'g> Rules<'g> {
@@ -57,7 +62,24 @@ impl<'g> Rules<'g> {
         let standard = graph.model().opsets.iter().find(|it| matches!(it.domain(), b"" | b"ai.onnx"))?;
         let (main, opset) = (graph.main(), standard.version());
         let suits = opset >= OLDEST_OPSET && main.nodes.iter().any(is_product);
-        suits.then(|| Self { main, shapes: Shapes::trace(graph), opset })
+        let makers = main.nodes.iter().filter(|node| is_known(node)).map(|node| (node.output(0), node));
+        suits.then(|| Self {
+            main,
+            shapes: Shapes::trace(graph),
+            opset,
+            constants: main.constants(),
+            makers: makers.collect(),
+        })
+    }
+
+    pub fn maker_of(&self, name: &[u8]) -> Option<&'g Node> {
+        self.makers.get(name).copied()
+    }
+
+    /// The older exporter gives equal weights one initializer, and an `Identity` for each further use.
+    pub fn is_constant(&self, name: &[u8]) -> bool {
+        let copied = self.maker_of(name).filter(|node| node.operator() == "Identity");
+        self.constants.contains_key(copied.map_or(name, |node| node.input(0)))
     }
 
     /// The position of its first input that the node picks, if it does nothing else.
@@ -169,14 +191,13 @@ impl<'g> Rules<'g> {
     /// Looks upstream for a constant or an operator that shows the type.
     fn gives_floats(&self, node: &Node) -> bool {
         let is_float = |kind| matches!(kind, element::FLOAT | element::FLOAT16 | element::DOUBLE);
-        let constants = self.main.constants();
         let mut names = vec![node.input(1), node.input(0)];
         for at in 0..MOST_SEARCHED {
             let Some(&name) = names.get(at) else { break };
-            if let Some(constant) = constants.get(name) {
+            if let Some(constant) = self.constants.get(name) {
                 return is_float(constant.element_type());
             }
-            match self.main.nodes.iter().find(|maker| maker.output(0) == name) {
+            match self.maker_of(name) {
                 Some(maker) if maker.is_one_of(GIVE_FLOATS) || maker.is_one_of(NORMALISING) => return true,
                 Some(maker) if maker.operator() == "Cast" => return is_float(integer(maker, "to", 0) as i32),
                 Some(maker) if maker.is_one_of(ARITHMETIC) => {

@@ -111,7 +111,14 @@ async fn answer<Encode: FnOnce(&str, &Tensor, usize) -> Result<Vec<u8>, Error>>(
         let encode = move |outputs: Vec<Tensor>, lease| {
             Ok(encoded_reply(JSON, encode(name, &outputs[0], tokens)?, coding, lease))
         };
-        Ok(Decoded { inputs: Inputs::Parts(parts), priority: 0, timeout_micros: 0, lease, encode })
+        Ok(Decoded {
+            inputs: Inputs::Parts(parts),
+            reads_only_listed: false,
+            priority: 0,
+            timeout_micros: 0,
+            lease,
+            encode,
+        })
     });
     let (mut response, batch) = served.infer(context, decode).await?;
     batch.write_headers(response.headers_mut());

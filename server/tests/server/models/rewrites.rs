@@ -3,7 +3,7 @@
 use jitney_tensor::{Tensor, numbers::to_f64};
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Server, assert_contains, text::POOLING};
+use crate::support::{Folder, Server, assert_contains, onnx, text::POOLING};
 
 /// The lines for a table of six tokens, two matrices and some scalars.
 fn constants() -> String {
@@ -95,9 +95,12 @@ fn assert_close(found: &Tensor, expected: &Tensor) {
 #[rustfmt::skip]
 async fn one_token_is_computed_only_where_no_other_is_read() {
     let product = "h = MatMul(x, w)";
+    // Its keys and values have a bias, and are projected from normalised tokens.
+    let normalised = ATTENTION.replace("k = MatMul(x, v)", "n = LayerNormalization(x, gain)\n nv = MatMul(n, v)\n k = Add(gain, nv)");
     let after = |line: &str| format!("p = MatMul(x, w)\n {line}");
     let cases = [
         ("attention", graph(ATTENTION, FIRST), true),
+        ("normalised", graph(&normalised, FIRST), true),
         ("last", graph(ATTENTION, "y = Gather(h, minus) axis=-2"), true),
         ("sliced", graph(ATTENTION, "y = Slice(h, at0, at1, at1)"), true),
         ("unfused", graph(UNFUSED_NORM, FIRST), true),
@@ -105,6 +108,8 @@ async fn one_token_is_computed_only_where_no_other_is_read() {
         ("turned", graph(&after("h = Transpose(p) perm=[1,0,2]"), "y = Gather(h, zero)"), true),
         ("measured", graph(product, "s = Shape(h)\n f = Cast(s) to=FP32\n g = Gather(h, zero) axis=1
                                      n = Gather(f, one)\n y = Mul(g, n)"), true),
+        ("folded", graph("const rows INT64 [-1,4]\n s = Shape(x)\n m = Reshape(x, rows)\n p = Gemm(m, w, gain)
+                          h = Reshape(p, s)", FIRST), true),
         ("second", graph(product, "y = Gather(h, one) axis=1"), false),
         ("two_tokens", graph(product, "y = Slice(h, at0, at2, at1)"), false),
         ("both_ends", graph(product, "a = Gather(h, zero) axis=1\n b = Gather(h, minus) axis=1\n y = Add(a, b)"), false),
@@ -187,7 +192,7 @@ async fn a_task_may_skip_what_callers_of_tensors_still_get() {
             folder.start(&format!("serve m=m/model.onnx --batch-timeout-micros 20000 {flags} {more}")).await
         };
         let (rewritten, plain) = (start("").await, start("--optimize false").await);
-        assert_contains(&rewritten.banner, "the `task only` rewrite");
+        assert_contains(&rewritten.banner, "the `shortcut` rewrite");
         assert!(!rewritten.banner.contains("it changes") && !rewritten.banner.contains("it fails"));
         assert!(!rewritten.banner.contains("refused it"), "{}", rewritten.banner);
 
@@ -209,6 +214,33 @@ async fn a_task_may_skip_what_callers_of_tensors_still_get() {
         let (found, expected) = (answers(&rewritten).await, answers(&plain).await);
         assert_eq!(found.len(), expected.len());
         found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
+    }
+}
+
+#[tokio::test]
+async fn an_output_that_a_config_leaves_out_is_there_for_a_request_that_names_it() {
+    let body =
+        format!("h = Neg(x)\n {HEAVY}\n turned = Transpose(out) perm=[1,0,2]\n output turned FP32[L,N,4]");
+    let start = async |flags: &str| {
+        let folder = Folder::empty();
+        folder.write("repo/m/1/model.onnx", onnx::compile(&graph(&body, "y = Abs(h)")));
+        folder.write("repo/m/config.pbtxt", r#"output { name: "y" }"#);
+        folder.start(&format!("serve --model-repository repo {flags}")).await
+    };
+    let (rewritten, plain) = (start("").await, start("--optimize false").await);
+    assert_contains(&rewritten.banner, "the `shortcut` rewrite");
+    for (names, count) in [(&[][..], 1), (&["y"], 1), (&["turned"], 1), (&["y", "turned"], 2)] {
+        let input = json!({ "name": "x", "datatype": "FP32", "shape": [1, 2, 4], "data": [1, -2, 3, 4, 5, 6, -7, 8] });
+        let outputs = Vec::from_iter(names.iter().map(|name| json!({ "name": name })));
+        let body = json!({ "inputs": [input], "outputs": outputs }).to_string();
+        let answer =
+            async |server: &Server| server.post("/v2/models/m/infer", &body).await.response().outputs;
+        let (found, expected) = (answer(&rewritten).await, answer(&plain).await);
+        assert_eq!((found.len(), expected.len()), (count, count));
+        found
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_close(&found.tensor, &expected.tensor));
     }
 }
 
