@@ -1,27 +1,42 @@
 //! Why a program did not open, or a run failed.
 
+use bytesize::ByteSize;
 use jitney_tensor::TensorError;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// The model refused these inputs.
     Data,
     OutOfMemory,
-    /// CUDA fails every later call in this process.
+    /// CUDA fails every later call in that process.
     GpuLost,
+    /// The model's process ended during the run.
+    Crash,
+    /// The model's process cannot be restarted just now.
+    Unavailable,
     Other,
 }
 
 impl Fault {
+    pub fn new(kind: FaultKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
     pub fn other(message: impl ToString) -> Self {
-        Self { kind: FaultKind::Other, message: message.to_string() }
+        Self::new(FaultKind::Other, message)
+    }
+
+    pub(crate) fn past_model_memory(limit: u64) -> Self {
+        let message = format!("the run needs more than the `model_memory` of {}", ByteSize(limit));
+        Self::new(FaultKind::OutOfMemory, message)
     }
 }
 

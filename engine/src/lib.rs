@@ -5,6 +5,7 @@
 mod analysis;
 mod device;
 mod fault;
+pub mod process;
 mod program;
 mod session;
 mod variant;

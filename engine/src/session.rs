@@ -20,7 +20,17 @@ pub trait Session: Send + Sync {
         &[]
     }
 
+    /// What a user should know about how it was opened.
+    fn warnings(&self) -> &[String] {
+        &[]
+    }
+
     fn device(&self) -> Device;
+
+    /// Where its runs happen, in words that follow "runs".
+    fn isolation(&self) -> String {
+        "in the server's process".into()
+    }
 
     /// Returns every output, in the signature's order.
     fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault>;

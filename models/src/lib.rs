@@ -12,13 +12,14 @@ mod rewrite;
 mod servable;
 mod tasks;
 
+pub use binding::Hold;
 pub use catalog::{Catalog, CatalogObserver, Problem, State, Status, Trigger};
-pub use jitney_engine::{Fault, FaultKind};
-pub use jitney_onnx::library as runtime;
+pub use jitney_engine::{Fault, FaultKind, process::usable_memory};
+pub use jitney_onnx::{library as runtime, serve_models};
 pub use load::LoadError;
 pub use probe::{Decision, Verdict};
 pub use rewrite::{Difference, Gain, Outcome, Rewrites};
-pub use servable::{Answer, Call, CallError, Inputs, Model, Placement, Servable, gpu_fault, usable_cores};
+pub use servable::{Answer, Call, CallError, Inputs, Model, Placement, Servable, usable_cores};
 pub use tasks::{
     Part,
     text::{Chosen, ChosenBy, TextModel, TextRequest, TextTask},

@@ -17,7 +17,10 @@ pub mod library;
 
 mod session;
 
+mod isolation;
+
 mod program;
 
 pub use graph::Graph;
+pub use isolation::serve_models;
 pub use program::OnnxProgram;

@@ -8,15 +8,17 @@ use std::{
 
 use jitney_engine::{
     Analysis, Axis, Device, Fault, InputShape, Program, Reading, Session, SizeEffect, Variant,
+    process::Supervision,
 };
 use tempfile::TempDir;
 
 use crate::{
     Graph,
     analysis::{self, RowFlow},
+    isolation::Isolation,
     library::Runtime,
     passes,
-    session::OnnxSession,
+    session::{OnnxSession, Source},
 };
 
 #[derive(Clone)]
@@ -24,9 +26,11 @@ pub struct OnnxProgram {
     runtime: Runtime,
     graph: Graph,
     /// ONNX Runtime maps external weights files, so overwriting one would change answers, and shortening it would
-    /// kill the process. It gets a private copy, and its mappings outlive that copy's names.
+    /// kill the process. It gets a private copy.
     weights: Option<Arc<TempDir>>,
     size: u64,
+    /// `None` runs it in this process, whatever it does.
+    isolation: Option<Arc<Isolation>>,
 }
 
 impl OnnxProgram {
@@ -48,7 +52,7 @@ impl OnnxProgram {
             }
         }
         let size = graph.bytes().len() as u64;
-        let mut program = Self { runtime: runtime.clone(), graph, weights: None, size };
+        let mut program = Self { runtime: runtime.clone(), graph, weights: None, size, isolation: None };
         if !files.is_empty() {
             program.copy_weights(folder, &files).map_err(|error| {
                 format!("its external weights cannot be copied: {error}; point TMPDIR at a folder with room for them")
@@ -62,7 +66,7 @@ impl OnnxProgram {
         from: &Path,
         files: impl IntoIterator<Item = &'a String>,
     ) -> io::Result<()> {
-        let private = tempfile::Builder::new().prefix("jitney-weights-").tempdir()?;
+        let private = self.runtime.supervisor().temporary_folder()?;
         for name in files {
             let to = private.path().join(name);
             fs::create_dir_all(to.parent().unwrap_or(&to))?;
@@ -73,16 +77,28 @@ impl OnnxProgram {
         Ok(())
     }
 
+    /// Keeps its runs from harming this process. `threaded_runs` is how many may want helper threads at once.
+    pub fn supervised(self, supervision: Arc<Supervision>, threaded_runs: usize) -> Self {
+        Self { isolation: Some(Arc::new(Isolation::new(supervision, threaded_runs))), ..self }
+    }
+
     /// The same weights, with an edited graph.
     pub fn rewritten(&self, pass: impl FnOnce(&Graph) -> Graph) -> Self {
-        Self { graph: pass(&self.graph), ..self.clone() }
+        let graph = pass(&self.graph);
+        let size = self.size - self.graph.bytes().len() as u64 + graph.bytes().len() as u64;
+        let isolation = self.isolation.as_ref().map(|isolation| Arc::new(isolation.for_another_program()));
+        Self { graph, size, isolation, ..self.clone() }
     }
 }
 
 impl Program for OnnxProgram {
     fn open(&self, device: Device, threads: usize) -> Result<Arc<dyn Session>, Fault> {
-        let weights = self.weights.as_deref().map(TempDir::path);
-        Ok(Arc::new(OnnxSession::open(&self.runtime, self.graph.bytes(), weights, device, threads)?))
+        let Self { runtime, graph, weights, size, isolation } = self;
+        if let Some(isolation) = isolation {
+            return isolation.open(runtime, (graph, weights, *size), device, threads);
+        }
+        let source = Source { graph: graph.bytes(), weights_folder: weights.as_deref().map(TempDir::path) };
+        Ok(Arc::new(OnnxSession::open(runtime, runtime.session_builder(device, threads), source, device)?))
     }
 
     fn size(&self) -> u64 {

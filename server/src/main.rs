@@ -13,6 +13,7 @@ mod telemetry;
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -47,6 +48,9 @@ enum Command {
         #[command(subcommand)]
         action: Option<RuntimeAction>,
     },
+    /// The server starts this, to run its models in
+    #[command(name = runtime::SERVE_MODELS, hide = true)]
+    ServeModels { library: PathBuf, folder: Option<PathBuf> },
 }
 
 #[derive(Subcommand)]
@@ -74,7 +78,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     // The server starts its own, once it has read which format it is to have.
-    if !matches!(command, Command::Serve(_)) {
+    if !matches!(command, Command::Serve(_) | Command::ServeModels { .. }) {
         logging::start(false);
     }
     match command {
@@ -87,6 +91,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             clap_complete::generate(shell, &mut Command::command(), "jitney", &mut script);
             io::stdout().write_all(&script)?;
         }
+        Command::ServeModels { library, folder } => jitney_models::serve_models(&library, folder.as_deref())?,
         Command::Runtime { action: None } => write!(io::stdout(), "{}", Runtime::report()?)?,
         Command::Runtime { action: Some(RuntimeAction::Install { gpu }) } => {
             let library = runtime::install(if gpu { Build::Cuda } else { Build::Cpu })?;

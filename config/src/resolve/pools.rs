@@ -16,6 +16,7 @@ use crate::{
 };
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `overrides` are the layers that take precedence over the file.
 pub(crate) fn resolve(
@@ -178,6 +179,12 @@ fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigE
         few_shapes: stack.boolean(FEW_SHAPES),
         optimize,
         precision,
+        model_memory: stack.number(MODEL_MEMORY).map(|bytes| bytes as u64),
+        load_timeout: match stack.duration(LOAD_TIMEOUT) {
+            // As for the server's timeouts, zero is no limit.
+            Some(Duration::ZERO) => Duration::MAX,
+            given => given.unwrap_or(DEFAULT_LOAD_TIMEOUT),
+        },
         text: TextConfig::resolve(stack),
         origins: stack.origins(),
         pad_values: constants(PAD_VALUES),

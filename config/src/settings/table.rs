@@ -99,6 +99,8 @@ settings! {
         "Most batches running at once in a pool [default: usable cores / intra-op threads, or 2 for each GPU]";
     INTRA_OP_THREADS: "intra_op_threads", Pool, THREADS,
         "ONNX Runtime's threads for each running batch [default: usable cores / batch threads]";
+    MODEL_MEMORY: "model_memory", Pool, Kind::Bytes { below_gib: 1 << 20 },
+        "The most that a pool's runs may allocate [default: half of the memory that the weights leave, for all pools together]";
 
     BATCHING_QUEUE: "batching_queue", Queue, Kind::Name,
         "Entries with the same pool, queue and file share batches [default: one queue per model]";
@@ -138,6 +140,8 @@ settings! {
 
     REQUEST_TIMEOUT: "request_timeout", Queue, Kind::Duration,
         "The longest that a request may go without progress; one that is expected to is refused at once [default: 30s]";
+    LOAD_TIMEOUT: "load_timeout", Queue, Kind::Duration,
+        "A load fails if opening the model, or one run of its probe or warm-up, takes this long [default: 60s]";
     LATENCY_TARGET: "latency_target", Queue, Kind::Duration,
         "Keep batches small enough for this latency, and refuse at once what would miss it";
 

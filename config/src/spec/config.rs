@@ -1,6 +1,6 @@
 //! The validated configuration: pools, their queues, and the models that cannot be used.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use super::{declared::Declared, server::ServerConfig, source::Source, text::TextConfig};
 use crate::{
@@ -77,6 +77,9 @@ pub struct QueueConfig {
     pub pad_values: Option<Constants>,
     pub captured_inputs: Option<Constants>,
     pub sample_inputs: Option<SampleInputs>,
+    /// Its pool's. `None` follows from the machine's memory.
+    pub model_memory: Option<u64>,
+    pub load_timeout: Duration,
     pub text: TextConfig,
     pub origins: Origins,
 }

@@ -71,7 +71,7 @@ spec:
               port: metrics
             periodSeconds: 10
             timeoutSeconds: 5
-          # The number of workers and the memory budget follow the limits.
+          # The number of workers, the memory budget and `model_memory` follow the limits.
           resources:
             limits:
               cpu: "4"
@@ -92,6 +92,6 @@ spec:
           persistentVolumeClaim:
             claimName: jitney-models
             readOnly: true
-        # Holds hub downloads, and a copy of each serving version's external weights.
+        # Holds hub downloads, and private copies of each serving version.
         - name: tmp
           emptyDir: {}

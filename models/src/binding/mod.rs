@@ -1,11 +1,13 @@
 //! Binds tensors to a session: turns a caller's named tensors into a batcher request, and a batch into a run.
 
 pub(crate) mod given_inputs;
+mod hold;
 pub(crate) mod layout;
 mod shortcut;
 
 use std::sync::Arc;
 
+pub use hold::Hold;
 use jitney_batcher::Request;
 use jitney_engine::{Cancel, Device, Fault, Inputs, Session};
 use jitney_tensor::{Dim, Signature, SignatureError, Tensor, TensorSpec};
@@ -111,6 +113,10 @@ impl Binding {
         self.session.device()
     }
 
+    pub fn isolation(&self) -> String {
+        self.session.isolation()
+    }
+
     pub fn is_on_gpu(&self) -> bool {
         self.device() != Device::Cpu
     }
@@ -173,6 +179,7 @@ impl Binding {
         &self,
         named: Vec<(String, Tensor)>,
         caller: Caller,
+        hold: Option<Hold>,
     ) -> Result<(Request, Form), SignatureError> {
         let (inputs, mut optional) = self.bind(named)?;
         // The probe has not seen a caller's own value for an optional input.
@@ -181,13 +188,18 @@ impl Binding {
             && layout.was_probed_like(&inputs)
             && self.has_rows_to_merge(layout, &inputs)?
         {
-            return Ok((merged_request(layout, inputs, self.switch(caller)), Form::Merged));
+            return Ok((merged_request(layout, inputs, self.switch(caller), hold), Form::Merged));
         }
         optional.extend(self.switch(caller).map(Some));
-        Ok((self.lone_request(inputs, optional), Form::Alone))
+        Ok((self.lone_request(inputs, optional, hold), Form::Alone))
     }
 
-    fn lone_request(&self, mut inputs: Vec<Tensor>, optional: Vec<Option<Tensor>>) -> Request {
+    fn lone_request(
+        &self,
+        mut inputs: Vec<Tensor>,
+        optional: Vec<Option<Tensor>>,
+        hold: Option<Hold>,
+    ) -> Request {
         let mut free =
             self.required.inputs.iter().zip(&inputs).filter(|(spec, _)| spec.has_free_first_axis());
         let rows = free.find_map(|(_, input)| input.rows()).unwrap_or(1);
@@ -198,6 +210,7 @@ impl Binding {
                 inputs.push(input);
             }
         }
+        hold::attach(hold, &mut inputs);
         let indices = Tensor::new(&[indices.len()], indices).expect("the shape is their number");
         Request::new(inputs).with_captured(vec![indices]).alone(rows)
     }
@@ -266,8 +279,14 @@ impl Binding {
 }
 
 /// A `switch` is captured, so that runs which take the shortcut hold no caller who needs every output.
-fn merged_request(layout: &Layout, mut inputs: Vec<Tensor>, switch: Option<Tensor>) -> Request {
+fn merged_request(
+    layout: &Layout,
+    mut inputs: Vec<Tensor>,
+    switch: Option<Tensor>,
+    hold: Option<Hold>,
+) -> Request {
     layout.inputs.to_rows_first(&mut inputs).expect("each input has its batch axis");
+    hold::attach(hold, &mut inputs);
     let may_pad = layout.lengths.mask_allows_padding(&inputs);
     let mut axes = layout.inputs.0.iter();
     let whole: Vec<_> = inputs.extract_if(.., |_| axes.next() == Some(&None)).chain(switch).collect();

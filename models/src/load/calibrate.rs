@@ -79,8 +79,8 @@ impl Loader<'_> {
         let signature = binding.signature().clone();
         let mut queue = (self.pool.add_queue(format!("{}#{}", self.config.batching_queue, self.serial)))
             .empty_outputs(move |inputs| signature.empty_outputs(inputs));
-        if let Some((request, _)) =
-            example.and_then(|example| binding.request(binding.named(example), binding.usual_caller()).ok())
+        if let Some((request, _)) = example
+            .and_then(|example| binding.request(binding.named(example), binding.usual_caller(), None).ok())
         {
             queue = queue.measure_with(request);
         }

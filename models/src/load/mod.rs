@@ -10,8 +10,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use calibrate::Calibrated;
 pub use error::LoadError;
 use jitney_batcher::{CostCurve, Observer};
-use jitney_config::Source;
-use jitney_engine::Program;
+use jitney_config::{QueueConfig, Source};
+use jitney_engine::{Program, process::Supervision};
 use jitney_onnx::{OnnxProgram, passes};
 use jitney_protocol::json::decode_tensor;
 use jitney_tensor::{DataType, Signature};
@@ -21,7 +21,6 @@ use crate::{
     artifact::ModelFile,
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
-    rewrite::Rewrites,
     servable::{Loaded, PublicSignature, Queued},
     tasks::text::{NoText, Runnable, TextModel},
 };
@@ -30,8 +29,23 @@ const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
 
 impl Loader<'_> {
     pub fn load(&self, observer: impl Observer) -> Result<Loaded, LoadError> {
+        let QueueConfig { model_names, model_memory, load_timeout, .. } = self.config;
+        let memory = (self.pool.shared_name(), *model_memory);
+        let supervision =
+            Arc::new(Supervision::new(self.runtime.supervisor(), &model_names[0], memory, *load_timeout));
+        let loaded = self.take_steps(&supervision, observer);
+        // A run that was stuck is the cause of whatever failed after it.
+        supervision.finish_loading().map_err(|fault| self.failed(fault)).and(loaded)
+    }
+
+    fn take_steps(
+        &self,
+        supervision: &Arc<Supervision>,
+        observer: impl Observer,
+    ) -> Result<Loaded, LoadError> {
         let started = Instant::now();
         let (file, program) = self.fetch()?;
+        let program = program.supervised(supervision.clone(), self.placement.threaded_runs());
         let program = self.rewrite(program);
         let opening = Instant::now();
         let binding = self.open(&*program)?;
@@ -41,7 +55,21 @@ impl Loader<'_> {
         let text = self.find_task(&file, &probed.binding)?;
         let rewrites = self.optimize(&mut probed, text.as_deref().ok(), open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;
-        Ok(self.assemble(&file, probed, public, text, rewrites, calibrated))
+        let Calibrated { sessions, queue, settings, lone_caller_threads } = calibrated;
+        Ok(Loaded {
+            config: self.config.clone(),
+            queued: Queued { public, sessions, queue },
+            settings,
+            verdict: probed.verdict,
+            text,
+            rewrites,
+            classes: self.classes(&file),
+            example: probed.example.ok(),
+            shared_name: self.pool.shared_name().into(),
+            placement: self.placement.clone(),
+            lone_caller_threads,
+            supervision: supervision.clone(),
+        })
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.
@@ -63,6 +91,7 @@ impl Loader<'_> {
     fn open(&self, program: &dyn Program) -> Result<Binding, LoadError> {
         let session = program.open(self.placement.device_of(0), self.placement.session_threads());
         let session = session.map_err(|fault| self.failed(fault))?;
+        session.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let inputs = [&session.signature().inputs, session.optional_inputs()].concat();
         let every_input = Signature { inputs, outputs: Vec::new() };
         let captured = given_inputs::captured_inputs(&every_input, self.config.captured_inputs.as_ref())?;
@@ -102,30 +131,6 @@ impl Loader<'_> {
         match TextModel::load(&self.config.text, &file.companions, &model) {
             Err(NoText::Broken(problem)) => Err(self.failed(problem)),
             text => Ok(text.map(Arc::new)),
-        }
-    }
-
-    fn assemble(
-        &self,
-        file: &ModelFile,
-        Probed { verdict, example, .. }: Probed,
-        public: PublicSignature,
-        text: Result<Arc<TextModel>, NoText>,
-        rewrites: Rewrites,
-        Calibrated { sessions, queue, settings, lone_caller_threads }: Calibrated,
-    ) -> Loaded {
-        Loaded {
-            config: self.config.clone(),
-            queued: Queued { public, sessions, queue },
-            settings,
-            verdict,
-            text,
-            rewrites,
-            classes: self.classes(file),
-            example: example.ok(),
-            shared_name: self.pool.shared_name().into(),
-            placement: self.placement.clone(),
-            lone_caller_threads,
         }
     }
 

@@ -40,6 +40,10 @@ impl Session for Guarded {
         self.variant.device()
     }
 
+    fn isolation(&self) -> String {
+        self.variant.isolation()
+    }
+
     fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault> {
         if inputs.iter().flatten().all(|input| is_within(input, self.guard.limit)) {
             // A failure is final: the run may have been cancelled, and must then not start again.

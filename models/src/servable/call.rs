@@ -5,7 +5,7 @@ use std::{pin::Pin, time::Instant};
 use jitney_batcher::Reply;
 use jitney_tensor::{SignatureError, Tensor};
 
-use crate::tasks::Part;
+use crate::{binding::Hold, tasks::Part};
 
 /// What every route calls, for tensors and text alike.
 pub trait Servable: Send + Sync {
@@ -25,6 +25,8 @@ pub struct Call {
     /// 0 is the default.
     pub priority: u64,
     pub deadline: Option<Instant>,
+    /// It lasts as long as the [tensors](Inputs::Tensors) do.
+    pub hold: Option<Hold>,
 }
 
 pub enum Inputs {

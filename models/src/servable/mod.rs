@@ -13,5 +13,4 @@ pub use model::Model;
 pub use placement::{Placement, usable_cores};
 pub(crate) use public_signature::PublicSignature;
 pub(crate) use queued::Queued;
-pub use worker::gpu_fault;
 pub(crate) use worker::{Sessions, WorkerFunction};

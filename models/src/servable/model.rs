@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jitney_batcher::{Queue, Settings};
 use jitney_config::{Device, QueueConfig};
+use jitney_engine::process::Supervision;
 use jitney_tensor::{Signature, Tensor, TensorSpec};
 
 use super::{call::Servable, placement::Placement, queued::Queued};
@@ -32,6 +33,7 @@ pub(crate) struct Loaded {
     pub shared_name: String,
     pub placement: Placement,
     pub lone_caller_threads: Option<usize>,
+    pub supervision: Arc<Supervision>,
 }
 
 impl Loaded {
@@ -187,6 +189,16 @@ impl Model {
     /// `None` if a lone caller gets no more threads than any other.
     pub fn lone_caller_threads(&self) -> Option<usize> {
         self.loaded.lone_caller_threads
+    }
+
+    /// Where its runs happen and why, in words that follow "runs".
+    pub fn isolation(&self) -> String {
+        self.loaded.queued.sessions.binding.isolation()
+    }
+
+    /// Its memory limit, and the state of its processes.
+    pub fn supervision(&self) -> &Supervision {
+        &self.loaded.supervision
     }
 
     /// Of the entries that share a queue, exactly one is.

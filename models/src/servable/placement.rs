@@ -65,9 +65,14 @@ impl Placement {
         self.devices[worker % self.devices.len()]
     }
 
-    /// A session's threads: its caller's, and those that help it. On the CPU, all the workers share one session.
+    /// The threads of one run, with the one that starts it.
     pub(crate) fn session_threads(&self) -> usize {
-        1 + (self.intra_op - 1) * if self.is_on_gpu() { 1 } else { self.workers }
+        self.intra_op
+    }
+
+    /// How many runs may want helper threads at once.
+    pub(crate) fn threaded_runs(&self) -> usize {
+        if self.intra_op > 1 { self.workers } else { 1 }
     }
 }
 

@@ -54,21 +54,21 @@ impl Queued {
     /// Also gives the form of the outputs to come, or `None` if a task finishes them.
     fn submit(
         &self,
-        Call { inputs, reads_only_listed, priority, deadline }: Call,
+        Call { inputs, reads_only_listed, priority, deadline, hold }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
-        let request = |inputs, caller| {
-            let (request, form) = self.sessions.binding.request(inputs, caller)?;
+        let request = |inputs, caller, hold| {
+            let (request, form) = self.sessions.binding.request(inputs, caller, hold)?;
             Ok((deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline), form))
         };
         match inputs {
             Inputs::Tensors(mut inputs) => {
                 self.public.reshape_inputs(&mut inputs)?;
-                request(inputs, if reads_only_listed { Caller::Listed } else { Caller::Tensors })
+                request(inputs, if reads_only_listed { Caller::Listed } else { Caller::Tensors }, hold)
                     .map(|(request, form)| (self.queue.submit(request), Some(form)))
             }
             Inputs::Parts(parts) => {
                 let part = |Part { inputs, finish }| {
-                    request(inputs, Caller::Task)
+                    request(inputs, Caller::Task, None)
                         .map(|(request, _)| request.map_outputs(move |outputs| Ok(vec![finish(&outputs)?])))
                 };
                 Ok((self.queue.submit_parts(parts.into_iter().map(part).collect::<Result<_, _>>()?), None))

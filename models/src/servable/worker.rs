@@ -5,7 +5,7 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -16,13 +16,6 @@ use jitney_engine::{Cancel, Fault, FaultKind};
 use jitney_tensor::Tensor;
 
 use crate::binding::{Binding, Form};
-
-static GPU_FAULT: OnceLock<Fault> = OnceLock::new();
-
-/// The fault that has left CUDA unusable in this process, if there has been one.
-pub fn gpu_fault() -> Option<&'static Fault> {
-    GPU_FAULT.get()
-}
 
 /// One model's sessions, each in its binding.
 pub(crate) struct Sessions {
@@ -83,17 +76,9 @@ impl WorkerFunction {
         let binding =
             sessions.on_idle_cores.as_ref().filter(|_| on_idle_cores).unwrap_or(sessions.of(*number));
         sessions.has_run.store(true, Ordering::Relaxed);
-        if !binding.is_on_gpu() {
-            return Ok(binding.run_batch(inputs, form, cancel)?);
-        }
-        let result = gpu_fault().cloned().map_or_else(|| binding.run_batch(inputs, form, cancel), Err);
-        result.map_err(|fault| match fault.kind {
-            FaultKind::OutOfMemory => {
-                tracing::warn!("a GPU ran out of memory, so the batch is halved: {fault}");
-                OutOfMemory(fault.into()).into()
-            }
-            FaultKind::GpuLost => GPU_FAULT.get_or_init(|| fault).clone().into(),
-            FaultKind::Data | FaultKind::Other => fault.into(),
+        binding.run_batch(inputs, form, cancel).map_err(|fault| match fault.kind {
+            FaultKind::OutOfMemory => OutOfMemory(fault.into()).into(),
+            _ => fault.into(),
         })
     }
 }

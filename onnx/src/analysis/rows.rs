@@ -9,7 +9,8 @@ use crate::{
     graph::messages::{self, Node, Tensor, text},
 };
 
-const RANDOM: &str = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli";
+pub(crate) const RANDOM: &str =
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli";
 const SCALED_BY_THE_BATCH: &str = "DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM";
 const SIZED_BY_THE_DATA: &str = "NonZero Unique NonMaxSuppression";
 /// Inputs that hold one size, count or condition for the whole run. Extreme values here could also make the

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use messages::{Model, Node, text};
+use messages::{Model, Node, Opset, TensorType, Type, Value, element, text};
 pub(crate) use order::names_read;
 use prost::Message;
 
@@ -36,6 +36,17 @@ impl Graph {
         order::sort(&mut model.graph.get_or_insert_default().nodes);
         model.functions.iter_mut().for_each(|function| order::sort(&mut function.nodes));
         Self { file, model: Arc::new(model), folder: None }
+    }
+
+    /// A graph that returns its input.
+    pub(crate) fn smallest() -> Self {
+        let tensor = Some(TensorType { element_type: Some(element::FLOAT), shape: None });
+        let kind = Some(Type { tensor, ..Type::default() });
+        let value = vec![Value { name: Some("x".into()), kind, ..Value::default() }];
+        let graph = messages::Graph { inputs: value.clone(), outputs: value, ..Default::default() };
+        let opsets = vec![Opset { domain: None, version: Some(17) }];
+        let model = Model { ir_version: Some(8), graph: Some(graph), opsets, ..Model::default() };
+        Self::new(model.encode_to_vec().into())
     }
 
     /// The file, byte for byte as it was given.

@@ -5,11 +5,11 @@ mod install;
 mod location;
 mod options;
 
-use std::{ffi::CStr, fmt, path::Path, sync::Arc};
+use std::{env, ffi::CStr, fmt, io, os::unix::process::CommandExt, path::Path, process::Command, sync::Arc};
 
 pub use cuda::count_gpus;
 pub use install::{Build, PINNED_VERSION};
-use jitney_engine::Device;
+use jitney_engine::{Device, process::Supervisor};
 pub use location::Library;
 use location::{in_python_environment, loader_message, named_by_variable};
 use ort::{LoadDynamicError, environment::Environment, logging::LogLevel, session::builder::SessionBuilder};
@@ -17,12 +17,16 @@ use ort::{LoadDynamicError, environment::Environment, logging::LogLevel, session
 /// This must be `1` before any thread starts, or ONNX Runtime's official builds send telemetry.
 pub const TELEMETRY_OPT_OUT: &str = "ORT_DISABLE_TELEMETRY";
 
+/// The subcommand of this program that must call `serve_models`, with the library's path and perhaps a folder.
+pub const SERVE_MODELS: &str = "serve-models";
+
 /// The loaded library. A process can load one, once.
 #[derive(Clone)]
 pub struct Runtime {
     environment: Environment,
     library: Library,
     version: String,
+    supervisor: Arc<Supervisor>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,7 +99,19 @@ impl Runtime {
         let environment = environment.map_err(|error| failed(error.to_string()))?;
         environment.set_log_level(LogLevel::Warning);
         let version = version_of(&library.path).map_err(failed)?;
-        Ok(Self { environment, library, version })
+        let path = library.path.clone();
+        let supervisor = Arc::new(Supervisor::new(move |folder| fork_server(&path, folder)));
+        Ok(Self { environment, library, version, supervisor })
+    }
+
+    /// Loads the library that the server found.
+    pub(crate) fn in_child(path: &Path) -> Result<Self, RuntimeError> {
+        Self::load(Library { path: path.into(), found_in: "the server's choice" })
+    }
+
+    /// It starts the processes that run models on this library.
+    pub fn supervisor(&self) -> &Arc<Supervisor> {
+        &self.supervisor
     }
 
     pub(crate) fn session_builder(&self, device: Device, threads: usize) -> ort::Result<SessionBuilder> {
@@ -111,6 +127,14 @@ impl fmt::Display for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ONNX Runtime {} from {}", self.version, self.library)
     }
+}
+
+fn fork_server(library: &Path, folder: Option<&Path>) -> io::Result<Command> {
+    // This path names the very program that is running, even after an upgrade has replaced its file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { env::current_exe()? };
+    let mut command = Command::new(program);
+    command.arg0("jitney").arg(SERVE_MODELS).arg(library).args(folder);
+    Ok(command)
 }
 
 /// The version of the library that `ort` has loaded from `path`.

@@ -5,12 +5,14 @@ mod builder;
 pub(crate) mod int8;
 mod new_nodes;
 mod one_token;
+mod reseed;
 mod shortcut;
 pub(crate) mod winograd;
 mod zipmap;
 
 pub use batch_axis::free_batch_axis;
 use jitney_engine::{Precision, Rewrite, Trusted};
+pub(crate) use reseed::{draws_random_numbers, reseed};
 pub(crate) use shortcut::add_shortcut;
 pub use zipmap::remove_zipmaps;
 

@@ -1,7 +1,4 @@
-//! One ONNX Runtime session.
-//!
-//! On the CPU, all of a model's workers run it at the same time, which keeps one copy of the weights in memory and in
-//! the processor's caches. On a GPU each worker has its own, and so its own stream.
+//! One ONNX Runtime session, in whichever process opens it.
 
 #[allow(unsafe_code)]
 mod c_api;
@@ -18,7 +15,7 @@ use c_api::Side;
 use jitney_engine::{Cancel, Device, Fault, Inputs, Interrupt, Session};
 use jitney_tensor::{Dim, Signature, Tensor, TensorSpec};
 use ort::{
-    session::RunOptions,
+    session::{RunOptions, builder::SessionBuilder},
     value::{Outlet, ValueType},
 };
 
@@ -29,11 +26,17 @@ pub(crate) struct OnnxSession {
     device: Device,
     /// Held during a run on a GPU, whose provider is not safe to share.
     turn: Mutex<()>,
+    warnings: Vec<String>,
     signature: Signature,
     optional_inputs: Vec<TensorSpec>,
     /// The required inputs' names, and then the optional ones'.
     input_names: Vec<CString>,
     output_names: Vec<CString>,
+}
+
+pub(crate) struct Source<'a> {
+    pub graph: &'a [u8],
+    pub weights_folder: Option<&'a Path>,
 }
 
 /// The options of one thread's runs. They hold the flag that ends a run after its current operator.
@@ -42,12 +45,11 @@ struct Run(RunOptions);
 impl OnnxSession {
     pub fn open(
         runtime: &Runtime,
-        graph: &[u8],
-        weights_folder: Option<&Path>,
+        builder: ort::Result<SessionBuilder>,
+        Source { graph, weights_folder }: Source<'_>,
         device: Device,
-        threads: usize,
     ) -> Result<Self, Fault> {
-        let mut builder = runtime.session_builder(device, threads).map_err(Fault::other)?;
+        let mut builder = builder.map_err(Fault::other)?;
         if let Some(folder) = weights_folder {
             let key = "session.model_external_initializers_file_folder_path";
             builder = builder.with_config_entry(key, folder.to_string_lossy()).map_err(Fault::other)?;
@@ -68,13 +70,14 @@ impl OnnxSession {
         optional_inputs.extend(
             session.overridable_initializers().iter().filter_map(|it| spec(it.name(), it.dtype(), false)),
         );
+        let mut warnings = Vec::new();
         for (at, output) in session.outputs().iter().enumerate() {
             match spec(output.name(), output.dtype(), c_api::has_known_rank(&session, Side::Output, at)) {
                 Some(spec) => signature.outputs.push(spec),
                 None if signature.outputs.is_empty() && at + 1 == session.outputs().len() => {
                     return Err(cannot_carry("output", output));
                 }
-                None => tracing::warn!("leaving out an output: {}", cannot_carry("output", output)),
+                None => warnings.push(format!("leaving out an output: {}", cannot_carry("output", output))),
             }
         }
         let input_names = signature.inputs.iter().chain(&optional_inputs).map(c_name).collect();
@@ -83,6 +86,7 @@ impl OnnxSession {
             session,
             device,
             turn: Mutex::new(()),
+            warnings,
             signature,
             optional_inputs,
             input_names,
@@ -107,6 +111,10 @@ impl Session for OnnxSession {
 
     fn optional_inputs(&self) -> &[TensorSpec] {
         &self.optional_inputs
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     fn device(&self) -> Device {

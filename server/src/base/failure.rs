@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use jitney_batcher::Error as BatchError;
+use jitney_batcher::{Error as BatchError, OutOfMemory};
 use jitney_models::{Fault, FaultKind, Model};
 use jitney_tensor::SignatureError;
 use tonic::Code;
@@ -76,11 +76,19 @@ impl Failure {
             }
             BatchError::Expired { .. } => (Cause::Expired, format!("model `{name}`: {error}")),
             BatchError::Closed => return Self::draining(),
-            BatchError::Function(error)
-                if error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Data) =>
-            {
-                (Cause::Invalid, format!("model `{name}` failed on this input: {error}"))
+            BatchError::Function(error) if error.is::<OutOfMemory>() => {
+                (Cause::TooLarge, format!("model `{name}` ran out of memory: {error}; send less at a time"))
             }
+            BatchError::Function(error) => match error.downcast_ref::<Fault>().map(|fault| fault.kind) {
+                Some(FaultKind::Data) => {
+                    (Cause::Invalid, format!("model `{name}` failed on this input: {error}"))
+                }
+                Some(FaultKind::Crash) => (Cause::Internal, format!("model `{name}` crashed: {error}")),
+                Some(FaultKind::Unavailable) => {
+                    (Cause::Unavailable, format!("model `{name}` cannot be restarted just now: {error}"))
+                }
+                _ => (Cause::Internal, format!("model `{name}`: {error}")),
+            },
             BatchError::OutputRows { output, shape, rows } => {
                 let output = &signature.outputs[output].name;
                 let problem =

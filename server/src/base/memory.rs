@@ -10,6 +10,7 @@ use std::sync::{
 
 use bytes::Bytes;
 use jitney_config::Limits;
+use jitney_models::Hold;
 use jitney_tensor::Tensor;
 
 use crate::base::failure::{Cause, Failure};
@@ -40,13 +41,8 @@ pub struct Lease {
 impl Memory {
     /// Lowers `max_request_size` if a request of that size and its tensors could never fit.
     pub fn within(limits: &mut Limits) -> Arc<Self> {
-        let budget = limits.memory_budget.unwrap_or_else(|| {
-            let mut system = sysinfo::System::new();
-            system.refresh_memory();
-            system
-                .cgroup_limits()
-                .map_or(DEFAULT_BUDGET, |it| DEFAULT_BUDGET.min(it.total_memory as usize / 4))
-        });
+        let by_default = || DEFAULT_BUDGET.min(jitney_models::usable_memory() as usize / 4);
+        let budget = limits.memory_budget.unwrap_or_else(by_default);
         let largest = ceiling(budget) / 2;
         if limits.max_request_size > largest {
             tracing::warn!("a `memory_budget` of {budget} bytes lowers `max_request_size` to {largest}");
@@ -155,15 +151,10 @@ impl Lease {
     }
 
     /// Counts a request's tensors until the queue lets go of them, which may be after their caller has gone.
-    pub fn attach_to_inputs(&mut self, inputs: &mut [(String, Tensor)]) {
+    pub fn for_inputs(&mut self, inputs: &[(String, Tensor)]) -> Option<Hold> {
         self.set(self.bytes + inputs.iter().map(|(_, tensor)| tensor.bytes().len()).sum::<usize>());
-        let largest = inputs.iter_mut().map(|(_, tensor)| tensor).max_by_key(|tensor| tensor.bytes().len());
-        if let Some(tensor) = largest.filter(|_| self.bytes >= SMALLEST_ATTACHED) {
-            let lease = std::mem::replace(self, self.account.lease());
-            let bytes = Bytes::from_owner(Leased(tensor.bytes().clone(), lease));
-            *tensor =
-                Tensor::from_bytes(tensor.datatype(), tensor.shape(), bytes).expect("they are its own bytes");
-        }
+        (self.bytes >= SMALLEST_ATTACHED)
+            .then(|| Box::new(std::mem::replace(self, self.account.lease())) as _)
     }
 }
 

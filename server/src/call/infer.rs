@@ -70,17 +70,22 @@ impl ServedModel {
     ) -> Result<(Encoded, BatchInfo), Failure> {
         let mut guard = RequestGuard::begin(self, context);
         let result = async {
-            let Decoded { mut inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
+            let Decoded { inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
                 decode.await?;
-            let rows = match &mut inputs {
-                Inputs::Tensors(tensors) => {
-                    lease.attach_to_inputs(tensors);
-                    tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1)
-                }
-                Inputs::Parts(parts) => parts.len(),
+            let (rows, hold) = match &inputs {
+                Inputs::Tensors(tensors) => (
+                    tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1),
+                    lease.for_inputs(tensors),
+                ),
+                Inputs::Parts(parts) => (parts.len(), None),
             };
-            let call =
-                Call { inputs, reads_only_listed, priority, deadline: context.deadline(timeout_micros) };
+            let call = Call {
+                inputs,
+                reads_only_listed,
+                priority,
+                deadline: context.deadline(timeout_micros),
+                hold,
+            };
             let reply = self.model.servable().infer(call).await.map_err(|error| self.failure(error))?;
 
             let batch = BatchInfo::of(&reply, rows);

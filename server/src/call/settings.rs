@@ -53,6 +53,7 @@ pub fn of_pool(model: &Model) -> Vec<EffectiveSetting> {
             ("device", Some(Device::list(&placement.devices).into()), DEFAULT),
             ("num_batch_threads", Some(count(placement.workers)), automatic),
             ("intra_op_threads", Some(count(placement.intra_op)), automatic),
+            ("model_memory", model.config().model_memory.map(|bytes| count(bytes as usize)), DEFAULT),
         ],
     )
 }
@@ -91,6 +92,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("optimize", Some(config.optimize.into()), DEFAULT),
         ("precision", (config.precision == Precision::Int8).then(|| "int8".into()), DEFAULT),
         ("request_timeout", settings.request_timeout.map(time), DEFAULT),
+        ("load_timeout", config.origins.of("load_timeout").map(|_| time(config.load_timeout)), DEFAULT),
         ("latency_target", settings.latency_target.map(time), DEFAULT),
         ("sample_inputs", samples.map(|path| path.display().to_string().into()), DEFAULT),
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),

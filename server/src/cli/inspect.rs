@@ -84,6 +84,7 @@ fn as_text(model: &Model) -> String {
     lines.extend(
         model.lone_caller_threads().map(|threads| format!("\nA lone caller runs on {threads} threads.")),
     );
+    lines.push(format!("\nIt runs {}.", model.isolation()));
     lines.push("\nSettings".into());
     lines.extend(settings::all(model).map(|EffectiveSetting { name, value, origin }| {
         format!("  {name} = {value}  # {}", origin.for_operator())
@@ -126,6 +127,7 @@ fn as_json(model: &Model) -> Value {
         },
         "rewrites": model.rewrites().tried.iter().map(rewrite_as_json).collect::<Value>(),
         "cost_curve": model.queue().cost_curve().map(|curve| curve.points().iter().map(point).collect::<Value>()),
+        "isolation": model.isolation(),
         "lone_caller_threads": model.lone_caller_threads(),
         "settings": table(settings::all(model)),
     })

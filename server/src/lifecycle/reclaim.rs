@@ -30,11 +30,12 @@ pub fn spawn(app: Arc<App>) -> io::Result<()> {
             if app.registry().pools.iter().any(|pool| pool.has_callers()) {
                 continue;
             }
-            if floor.is_none_or(|floor| resident_bytes() > floor + SLACK) {
+            let held = || resident_bytes() + app.model_memory() as usize;
+            if floor.is_none_or(|floor| held() > floor + SLACK) {
                 release_models_memory(&app);
                 purge_allocators();
             }
-            floor = Some(resident_bytes().min(floor.unwrap_or(usize::MAX)));
+            floor = Some(held().min(floor.unwrap_or(usize::MAX)));
         }
     };
     thread::Builder::new().name("reclaimer".into()).spawn(reclaim).map(drop)

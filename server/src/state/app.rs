@@ -121,15 +121,20 @@ impl App {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.phase() == Phase::Ready
+        let is_down = |served: &Arc<ServedModel>| served.model.supervision().down_for().is_some();
+        self.phase() == Phase::Ready && !(self.config.strict_readiness && self.registry().all().any(is_down))
     }
 
     /// A model that serves is ready, even if another model keeps the server unready.
     pub fn is_model_ready(&self, name: &str, version: &str) -> Result<bool, Failure> {
         match self.model(name, version) {
             Err(failure) if failure.cause == Cause::Unavailable => Ok(false),
-            found => found.map(|_| self.phase() < Phase::Leaving),
+            found => found.map(|served| self.takes_requests(&served)),
         }
+    }
+
+    fn takes_requests(&self, served: &ServedModel) -> bool {
+        self.phase() < Phase::Leaving && served.model.supervision().down_for().is_none()
     }
 
     /// Why the server must be restarted, if it must. A busy server is still live; one whose workers are stuck is not.
@@ -139,7 +144,11 @@ impl App {
         if self.registry().pools.iter().any(is_stuck) {
             return Some("every worker of a pool has been stuck for longer than `stall_timeout`".into());
         }
-        jitney_models::gpu_fault().map(|fault| format!("a GPU is no longer usable ({fault})"))
+        let is_lost = |served: &Arc<ServedModel>| {
+            served.model.supervision().down_for().is_some_and(|time| time >= self.config.stall_timeout)
+        };
+        let is_any_lost = self.registry().all().any(is_lost);
+        is_any_lost.then(|| "a model's process has failed to restart for longer than `stall_timeout`".into())
     }
 
     /// Counts an inference request that failed before it reached a model.
@@ -152,14 +161,21 @@ impl App {
         self.registry().statuses.len() * (12 << 10)
     }
 
+    /// What all models' processes hold for their runs. Every model has the same supervisor.
+    pub fn model_memory(&self) -> u64 {
+        self.registry().all().next().map_or(0, |served| served.model.supervision().supervisor.used_memory())
+    }
+
     pub fn render_metrics(&self) -> String {
         for served in self.registry().all() {
             if served.model.is_first_of_its_queue() {
                 served.metrics.show(served.model.queue().backlog());
+                served.metrics.crashes.inc_by(served.model.supervision().take_crashes());
             }
-            served.metrics.ready.set((self.phase() < Phase::Leaving).into());
+            served.metrics.ready.set(self.takes_requests(served).into());
         }
         self.metrics.request_memory.set(self.memory.used() as i64);
+        self.metrics.model_memory.set(self.model_memory() as i64);
         self.metrics.render()
     }
 }

@@ -16,6 +16,7 @@ mod models {
     mod downloads;
     mod gpu;
     mod hub;
+    mod isolation;
     mod migration;
     mod reloads;
     mod rewrites;

@@ -45,7 +45,9 @@ pub struct Metrics {
     workers: IntGaugeVec,
     model_ready: IntGaugeVec,
     model_loads: IntCounterVec,
+    model_crashes: IntCounterVec,
     pub request_memory: IntGauge,
+    pub model_memory: IntGauge,
     build_info: IntGaugeVec,
 }
 
@@ -58,6 +60,7 @@ pub struct ModelMetrics {
     queued_rows: IntGauge,
     queued_work: Gauge,
     pub ready: IntGauge,
+    pub crashes: IntCounter,
 }
 
 pub struct BatchMetrics {
@@ -146,6 +149,17 @@ impl Metrics {
                 &[],
             )
             .with_label_values::<&str>(&[]),
+            model_crashes: counter(
+                "model_crashes_total",
+                "Processes of a model that crashed or were killed.",
+                MODEL,
+            ),
+            model_memory: gauge(
+                "model_memory_bytes",
+                "What models' processes hold for their runs, apart from weights.",
+                &[],
+            )
+            .with_label_values::<&str>(&[]),
             build_info: gauge("build_info", "Always 1, labelled with versions.", &["version", "onnxruntime"]),
             registry,
         }
@@ -169,6 +183,7 @@ impl Metrics {
             queued_rows: self.queued_rows.with_label_values(&labels),
             queued_work: self.queued_work.with_label_values(&labels),
             ready: self.model_ready.with_label_values(&labels),
+            crashes: self.model_crashes.with_label_values(&labels),
         }
     }
 

@@ -23,7 +23,7 @@ impl Metrics {
         {
             remove(histogram, &labels);
         }
-        [&self.padding_rows, &self.split_requests, &self.isolation_runs]
+        [&self.padding_rows, &self.split_requests, &self.isolation_runs, &self.model_crashes]
             .into_iter()
             .for_each(|it| remove(it, &labels));
         [&self.in_flight, &self.queued_rows, &self.model_ready]

@@ -244,8 +244,9 @@ async fn threads_fit_the_usable_cores_and_an_idle_server_wakes_only_to_look_at_f
         let server = folder.start_command(command).await;
         assert_eq!(server.infer("heavy", "x FP32 [[2]]").await.output(), tensor("FP32 [1600]"));
         assert_eq!(server.metric("workers").await, workers as f64);
-        // The main thread, the reloader, the timekeeper and four spares, and for each core a worker, an I/O thread and a helper.
-        assert!(threads(&server).len() <= 6 + 3 * workers, "{:?}", threads(&server));
+        // The main thread, the rereader, the reloader, the reclaimer, the timekeeper and four spares, and for each core
+        // a worker, an I/O thread and a helper.
+        assert!(threads(&server).len() <= 8 + 3 * workers, "{:?}", threads(&server));
 
         let stands_still = async {
             loop {

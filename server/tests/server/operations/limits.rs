@@ -46,11 +46,13 @@ async fn memory_comes_back_after_a_burst() {
     assert!(
         join_all((0..4).map(|_| server.post(PREDICT, &padded))).await.iter().all(|reply| reply.status == 200)
     );
-    assert!(server.process_status("VmHWM") > before + 150_000);
+    assert!(server.process_status("VmHWM") > before + 50_000);
+    assert!(server.metric("model_memory_bytes").await > 150e6);
     // A reload must not take what the burst left for the server's usual size.
     server.folder.write("new", onnx::compile(DOUBLE));
     std::fs::rename(server.folder.path("new"), server.folder.path("other.onnx")).unwrap();
     eventually(0, async || server.process_status("VmRSS").saturating_sub(before + 40_000)).await;
+    eventually(true, async || server.metric("model_memory_bytes").await < 40e6).await;
 }
 
 #[tokio::test]

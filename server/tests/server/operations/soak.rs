@@ -1,5 +1,6 @@
 //! Everything at once, for `SOAK_SECONDS`: verified load on every protocol, bad requests, hang-ups, slow senders,
-//! overload and reloads. `tools/run soak` runs it for 20 minutes on a release build.
+//! overload, reloads, crashes, runaway runs and stuck loads.
+//! `tools/run soak` runs it for 20 minutes on a release build.
 
 use std::{
     cell::Cell,
@@ -7,10 +8,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use futures_util::future::{join, join_all, join4};
+use futures_util::future::{join_all, join3, join4};
 use tokio::{io::AsyncWriteExt, time::sleep};
 
-use crate::support::*;
+use crate::support::{faults::*, *};
 
 const ROUND: Duration = Duration::from_secs(2);
 const PREDICT: &str = "/v1/models/m:predict";
@@ -29,6 +30,35 @@ struct Usage {
     resident_kib: usize,
     threads: usize,
     descriptors: usize,
+    /// The fork server and the models' processes.
+    parents: usize,
+    runners: usize,
+}
+
+impl Usage {
+    /// Runners come and go with the load, so only their number counts, and their sockets and buffers do not.
+    fn of(server: &Server) -> Self {
+        let parents = [server.children("jitney-forks"), server.children("jitney-model")].concat();
+        let runners = server.children("jitney-runner").len();
+        let lasting = || parents.iter().copied().chain([server.process_id()]);
+        let descriptors =
+            lasting().filter_map(|id| Some(std::fs::read_dir(format!("/proc/{id}/fd")).ok()?.count()));
+        Self {
+            resident_kib: lasting().map(resident_kib).sum(),
+            threads: server.process_status("Threads"),
+            descriptors: descriptors.sum::<usize>().saturating_sub(2 * runners),
+            parents: parents.len(),
+            runners,
+        }
+    }
+}
+
+fn resident_kib(process: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok())
+        .unwrap_or(0)
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -38,17 +68,27 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test]
 async fn nothing_is_wrong_lost_or_leaked() {
     let (seconds, mut random) = (setting("SOAK_SECONDS", 10), Rng::with_seed(setting("SOAK_SEED", 1)));
-    let folder = Folder::with_models(&[("repo/m/1/model", MODEL)]);
+    let folder = Folder::with_models(&[
+        ("repo/m/1/model", MODEL),
+        ("repo/divide/1/model", DIVIDE),
+        ("repo/long/1/model", LONG_OPERATOR),
+        ("repo/fill/1/model", FILL),
+    ]);
     let flags = "--max-batch-size 16 --max-enqueued-batches 8 --header-timeout 1s --body-timeout 1s --poll-interval 50ms";
-    let server = folder.start(&format!("serve repo {flags}")).await;
+    let server = folder.start(&format!("serve repo {flags} --model-memory 256MiB --load-timeout 3s")).await;
 
     let (started, version, mut usages, mut totals) = (Instant::now(), Cell::new(1), Vec::new(), [0; 2]);
     let (mut runs, mut aborted) = (0, 0);
     while usages.len() < 4 || started.elapsed().as_secs() < seconds {
         let loads = ["json", "binary", "grpc", "tfs"]
             .map(|protocol| verified_load(&server, protocol, random.fork(), &version));
-        let (counts, _) = join(
+        let (counts, ..) = join3(
             join_all(loads),
+            join3(
+                crashes(&server, random.fork()),
+                runaways(&server, random.fork()),
+                stuck_load(&server, usages.len()),
+            ),
             join4(
                 bad_requests(&server, random.fork()),
                 hang_ups(&server, random.fork()),
@@ -63,12 +103,7 @@ async fn nothing_is_wrong_lost_or_leaked() {
         for gauge in ["requests_in_flight", "queued_rows", "request_memory_bytes"] {
             server.wait_for(gauge, 0.0).await;
         }
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", server.process_id())).unwrap().count();
-        usages.push(Usage {
-            resident_kib: server.process_status("VmRSS"),
-            threads: server.process_status("Threads"),
-            descriptors,
-        });
+        usages.push(Usage::of(&server));
     }
 
     // The first quarter warms up. The least of a stretch shows a leak, where its peaks show only the load.
@@ -78,6 +113,8 @@ async fn nothing_is_wrong_lost_or_leaked() {
             resident_kib: of(|it| it.resident_kib),
             threads: of(|it| it.threads),
             descriptors: of(|it| it.descriptors),
+            parents: of(|it| it.parents),
+            runners: of(|it| it.runners),
         }
     };
     let quarter = usages.len() / 4;
@@ -90,9 +127,22 @@ async fn nothing_is_wrong_lost_or_leaked() {
         started.elapsed()
     );
     assert!(totals[0] > 0 && totals[1] > 0, "there should be both answers and overload");
-    assert!(late.threads <= early.threads + 2 && late.descriptors <= early.descriptors + 2);
-    assert!(late.resident_kib <= early.resident_kib + (16 << 10));
-    assert_eq!(server.metric("requests_total outcome=failed").await, 0.0);
+    // A short soak has too few rounds to find one with no load under way.
+    let loads_under_way = if quarter < 8 { 3 } else { 0 };
+    assert!(late.parents <= early.parents + loads_under_way);
+    assert!(late.threads <= early.threads + 2 + 4 * loads_under_way);
+    assert!(late.descriptors <= early.descriptors + 4 + 10 * loads_under_way);
+    assert!(late.resident_kib <= early.resident_kib + ((16 + 8 * loads_under_way) << 10));
+    assert_eq!(server.metric("requests_total model=m outcome=failed").await, 0.0);
+    let crashes = server.metric("model_crashes_total model=divide").await;
+    let stuck = server.metric("model_loads_total model=stuck outcome=failed").await;
+    println!("{crashes} crashes, and {stuck} loads that were stuck");
+    assert!(crashes > 0.0 && stuck > 0.0);
+
+    // Once all is quiet, each of the four models has its process, and no more than a runner for each session.
+    server.folder.remove("repo/stuck");
+    let is_tidy = async || Some(Usage::of(&server)).is_some_and(|now| now.parents == 5 && now.runners <= 8);
+    eventually(true, is_tidy).await;
 }
 
 /// Gives the numbers of answers and of refusals, since nothing else may happen to a request. `None` if the run was
@@ -110,8 +160,9 @@ async fn verified_load(
         "--concurrency {callers} --duration {}ms --warmup 0 --verify --json {protocol}.json",
         ROUND.as_millis()
     );
-    let mut loadtest =
-        server.folder.jitney(&format!("loadtest {} --protocol {protocol} {shape} {load}", server.url));
+    let mut loadtest = server
+        .folder
+        .jitney(&format!("loadtest {} --model m --protocol {protocol} {shape} {load}", server.url));
     let output = loadtest.output().await.unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     // It first sends each request alone, and gives up if the others' overload refuses one.
@@ -147,6 +198,46 @@ async fn hang_ups(server: &Server, mut random: Rng) {
     }
 }
 
+/// One request in four crashes the model, and now and then one of the server's children is killed.
+async fn crashes(server: &Server, mut random: Rng) {
+    for _ in 0..5 {
+        let pairs =
+            [(random.i64(-999..999), 7), (i64::MIN, -1), (random.i64(0..99), -1), (12, random.i64(1..9))];
+        let ask = |(a, b)| server.infer("divide", &format!("a INT64 [[{a}]]; b INT64 [[{b}]]"));
+        for (reply, (a, b)) in join_all(pairs.map(ask)).await.iter().zip(pairs) {
+            match a.checked_div(b) {
+                _ if reply.status == 503 => {}
+                Some(quotient) => assert_eq!(reply.output(), tensor(&format!("INT64 [[{quotient}]]"))),
+                None => assert_eq!(reply.status, 500),
+            }
+        }
+        sleep(ROUND / 20).await;
+    }
+    if let Some(runner) = random.choice(server.children("jitney-runner")) {
+        signal_all("KILL", &[runner]).await;
+    }
+}
+
+/// A run that would take hours loses its caller, and another asks for too much memory.
+async fn runaways(server: &Server, mut random: Rng) {
+    let patience = Duration::from_millis(random.u64(10..300));
+    if let Ok(reply) = tokio::time::timeout(patience, server.infer("long", "side INT64 [2000]")).await {
+        assert_eq!(reply.status, 503, "{reply:?}");
+    }
+    let count = random.choice([100_000_000u64, 4_000_000_000]).unwrap();
+    let reply = server.infer("fill", &format!("n INT64 [{count}]")).await;
+    assert!([413, 503].contains(&reply.status.as_u16()), "{reply:?}");
+}
+
+/// Every so often, a new version's probe never ends.
+async fn stuck_load(server: &Server, round: usize) {
+    if round.is_multiple_of(8) {
+        server.folder.write(&format!("repo/stuck/{}/model.onnx", round + 1), onnx::compile(ENDLESS));
+    } else if round % 8 == 6 {
+        server.folder.remove(&format!("repo/stuck/{}", round - 5));
+    }
+}
+
 async fn slow_senders(server: &Server) {
     let body = r#"{"instances": [[0]]}"#;
     let mut stalled = [server.begin("POST /v").await, server.begin(head(PREDICT, 99)).await];
@@ -174,6 +265,9 @@ async fn reload(server: &Server, version: &Cell<i64>, mut random: Rng) {
     if random.u8(..10) == 0 {
         server.signal("HUP").await;
     }
-    server.wait_for_index(&format!("m/{} READY", old + 1)).await;
+    let versions = async || {
+        Vec::from_iter(server.index().await.split(", ").filter(|it| it.starts_with("m/")).map(String::from))
+    };
+    eventually(vec![format!("m/{} READY", old + 1)], versions).await;
     server.folder.remove(&format!("repo/m/{old}"));
 }
