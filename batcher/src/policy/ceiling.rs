@@ -1,8 +1,10 @@
-//! Holds a queue's batches below their usual size for a while, after memory ran out or while many requests fail.
+//! Holds a queue's batches below their usual size for a while: after memory ran out, while many requests fail, and
+//! while callers hang up.
 
 use std::time::{Duration, Instant};
 
 use super::config::QueuePolicy;
+use crate::cost::{Forecast, Run};
 
 /// After memory runs out, the smaller size holds for this long, and then doubles each second. The time doubles if
 /// memory soon runs out again, so that a device that really is small seldom wastes a run.
@@ -14,6 +16,9 @@ const AVERAGED_ROWS: f64 = 1000.0;
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 /// Fewer failures than this are taken for strays.
 const MIN_FAILURES: f64 = 2.5;
+/// While callers hang up, a batch takes at most a third of their patience, but may always take five fixed costs.
+const BATCHES_PER_PATIENCE: f64 = 3.0;
+const MIN_FIXED_COSTS: f64 = 5.0;
 
 /// The largest batch for now, beside the queue's own limits.
 #[derive(Debug, Clone, Copy)]
@@ -36,9 +41,63 @@ impl Ceiling {
     }
 }
 
+/// What was learnt from a batch that failed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum BatchFailure {
+    /// It fitted in memory only in pieces of this many [`Batch::tokens`](crate::types::Batch::tokens).
+    TooLarge { max_tokens: usize },
+    /// A request made it fail, after this long.
+    BadRequest { took: Duration },
+}
+
+/// What has gone wrong with a queue's batches lately.
+#[derive(Debug, Default)]
+pub(super) struct Setbacks {
+    shortage: Option<MemoryShortage>,
+    failures: Failures,
+}
+
+impl Setbacks {
+    pub fn record_failure(&mut self, now: Instant, failure: BatchFailure) {
+        match failure {
+            BatchFailure::TooLarge { max_tokens } => {
+                self.shortage = Some(MemoryShortage::after(self.shortage, now, max_tokens));
+            }
+            BatchFailure::BadRequest { took } => self.failures.record_failure(now, took),
+        }
+    }
+
+    /// Records a batch, whether it failed or not.
+    pub fn record_batch(&mut self, now: Instant, rows: usize) {
+        self.failures.decay(now, rows);
+    }
+
+    /// The ceiling for rows of about this `length`, whose callers may have been found to have this `patience`.
+    pub fn ceiling(
+        &self,
+        now: Instant,
+        patience: Option<Duration>,
+        length: usize,
+        config: &QueuePolicy,
+        forecast: &Forecast,
+    ) -> Ceiling {
+        let tokens = self.shortage.map_or(usize::MAX, |shortage| shortage.max_tokens(now));
+        if !config.chooses_sizes() {
+            return Ceiling { tokens, ..Ceiling::NONE };
+        }
+        let fixed_cost = forecast.fixed_cost();
+        let in_time = patience.map_or(usize::MAX, |patience| {
+            let seconds = (patience.as_secs_f64() / BATCHES_PER_PATIENCE).max(MIN_FIXED_COSTS * fixed_cost);
+            let per_row = forecast.seconds(Run::new(1.0, length)) - fixed_cost;
+            ((seconds - fixed_cost) / per_row).max(1.0) as usize
+        });
+        Ceiling { tokens, rows: in_time.min(self.failures.max_rows(fixed_cost)) }
+    }
+}
+
 /// The latest time that a batch did not fit in memory.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct MemoryShortage {
+struct MemoryShortage {
     tokens: usize,
     hold: Duration,
     until: Instant,
@@ -46,7 +105,7 @@ pub(super) struct MemoryShortage {
 
 impl MemoryShortage {
     /// Follows the `last` shortage with one in which only this many `tokens` fitted.
-    pub fn after(last: Option<Self>, now: Instant, tokens: usize) -> Self {
+    fn after(last: Option<Self>, now: Instant, tokens: usize) -> Self {
         let hold = match last {
             Some(last) if now < last.until => return Self { tokens: tokens.min(last.tokens), ..last },
             Some(last) if now < last.until + SOON => LONGEST_HOLD.min(2 * last.hold),
@@ -55,7 +114,7 @@ impl MemoryShortage {
         Self { tokens: tokens.max(1), hold, until: now + hold }
     }
 
-    pub fn max_tokens(&self, now: Instant) -> usize {
+    fn max_tokens(&self, now: Instant) -> usize {
         let doublings = now.checked_duration_since(self.until).map_or(0, |since| 1 + since.as_secs().min(64));
         self.tokens.saturating_mul(2usize.saturating_pow(doublings as u32))
     }
@@ -63,7 +122,7 @@ impl MemoryShortage {
 
 /// What failed runs have cost lately.
 #[derive(Debug, Default)]
-pub(super) struct Failures {
+struct Failures {
     /// Decaying sums: the failed batches, and the seconds of their first runs.
     count: f64,
     seconds: f64,
@@ -71,14 +130,13 @@ pub(super) struct Failures {
 }
 
 impl Failures {
-    pub fn record_failure(&mut self, now: Instant, took: Duration) {
+    fn record_failure(&mut self, now: Instant, took: Duration) {
         self.count += 1.0;
         self.seconds += took.as_secs_f64();
         self.forget_at = Some(now + FAILURE_MEMORY);
     }
 
-    /// Records a batch, whether it failed or not.
-    pub fn record_batch(&mut self, now: Instant, rows: usize) {
+    fn decay(&mut self, now: Instant, rows: usize) {
         match self.forget_at {
             None => (),
             Some(at) if now >= at => *self = Self::default(),
@@ -91,7 +149,7 @@ impl Failures {
 
     /// The batch size that wastes least. Each doubling saves fixed costs, but makes the search for every bad request
     /// longer by one failed run and one good one.
-    pub fn max_rows(&self, fixed_cost: f64) -> usize {
+    fn max_rows(&self, fixed_cost: f64) -> usize {
         if self.count < MIN_FAILURES || fixed_cost == 0.0 {
             return usize::MAX;
         }

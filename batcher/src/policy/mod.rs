@@ -28,8 +28,8 @@ mod scheduler;
 mod tests;
 mod workers;
 
+pub(crate) use ceiling::BatchFailure;
 pub use config::Limits;
 pub(crate) use config::QueuePolicy;
 pub(crate) use entry::{Arrival, Entry};
-pub(crate) use queue::BatchFailure;
 pub(crate) use scheduler::{QueueId, Scheduler};

@@ -8,7 +8,7 @@ use std::{
 use super::admission::{Admission, NewRequest, PoolLoad, QueueLoad, Work};
 use super::aging::{PROMOTED, PriorityAging};
 use super::backlog::{Amount, Totals};
-use super::ceiling::{Ceiling, Failures, MemoryShortage};
+use super::ceiling::{BatchFailure, Ceiling, Setbacks};
 use super::concurrency::Concurrency;
 use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
@@ -19,9 +19,6 @@ use crate::types::{Batch, DEFAULT_LEVEL, Error, Heuristic, Level, Reason, Ticket
 
 /// Before it refuses a request, a queue looks for callers that have gone, at most this often.
 const DISCARD_INTERVAL: Duration = Duration::from_millis(10);
-/// While callers hang up, a batch takes at most a third of their patience, but may always take five fixed costs.
-const BATCHES_PER_PATIENCE: f64 = 3.0;
-const MIN_FIXED_COSTS: f64 = 5.0;
 
 pub(super) struct BatchQueue {
     pub config: QueuePolicy,
@@ -36,8 +33,7 @@ pub(super) struct BatchQueue {
     aging: PriorityAging,
     /// This is worked out again for each batch.
     ceiling: Ceiling,
-    shortage: Option<MemoryShortage>,
-    failures: Failures,
+    setbacks: Setbacks,
     last_serial: u64,
     last_discard: Option<Instant>,
 }
@@ -59,15 +55,6 @@ struct Leader {
     predicted: Option<Duration>,
 }
 
-/// What was learnt from a batch that failed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum BatchFailure {
-    /// It fitted in memory only in pieces of this many [`Batch::tokens`].
-    TooLarge { max_tokens: usize },
-    /// A request made it fail, after this long.
-    BadRequest { took: Duration },
-}
-
 impl BatchQueue {
     pub fn new(config: QueuePolicy) -> Self {
         Self {
@@ -75,8 +62,7 @@ impl BatchQueue {
             config,
             lanes: Lanes::default(),
             ceiling: Ceiling::NONE,
-            shortage: None,
-            failures: Failures::default(),
+            setbacks: Setbacks::default(),
             is_closed: false,
             discarded: Vec::new(),
             admission: Admission::default(),
@@ -265,17 +251,8 @@ impl BatchQueue {
     }
 
     fn ceiling_at(&self, now: Instant) -> Ceiling {
-        let tokens = self.shortage.map_or(usize::MAX, |shortage| shortage.max_tokens(now));
-        if !self.config.chooses_sizes() {
-            return Ceiling { tokens, ..Ceiling::NONE };
-        }
-        let fixed_cost = self.forecast.fixed_cost();
-        let in_time = self.admission.patience.get(now).map_or(usize::MAX, |patience| {
-            let seconds = (patience.as_secs_f64() / BATCHES_PER_PATIENCE).max(MIN_FIXED_COSTS * fixed_cost);
-            let one_row = self.forecast.seconds(Run::new(1.0, self.waiting().whole.mean_length()));
-            ((seconds - fixed_cost) / (one_row - fixed_cost)).max(1.0) as usize
-        });
-        Ceiling { tokens, rows: in_time.min(self.failures.max_rows(fixed_cost)) }
+        let (patience, length) = (self.admission.patience.get(now), self.waiting().whole.mean_length());
+        self.setbacks.ceiling(now, patience, length, &self.config, &self.forecast)
     }
 
     /// Records a batch that was led by a request of this `level`, and promotes less urgent ones when that is due.
@@ -292,18 +269,13 @@ impl BatchQueue {
 
     /// This comes before [`Self::finish`] for the same batch.
     pub fn record_failure(&mut self, now: Instant, failure: BatchFailure) {
-        match failure {
-            BatchFailure::TooLarge { max_tokens } => {
-                self.shortage = Some(MemoryShortage::after(self.shortage, now, max_tokens));
-            }
-            BatchFailure::BadRequest { took } => self.failures.record_failure(now, took),
-        }
+        self.setbacks.record_failure(now, failure);
         self.ceiling = self.ceiling_at(now);
     }
 
     /// `took` is `None` for a batch that failed, since its time says nothing about the next.
     pub fn finish(&mut self, now: Instant, info: BatchInfo, took: Option<Duration>, callers: &[Arc<Ticket>]) {
-        self.failures.record_batch(now, info.run.rows as usize);
+        self.setbacks.record_batch(now, info.run.rows as usize);
         self.concurrency.finish_batch(now, info.whole_requests);
         if let Some(took) = took {
             self.forecast.observe(info.run, took);

@@ -10,9 +10,10 @@ use std::{
 };
 
 use super::admission::PoolLoad;
+use super::ceiling::BatchFailure;
 use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
-use super::queue::{BatchFailure, BatchQueue};
+use super::queue::BatchQueue;
 use super::workers::{LONG_RUN, Running, Workers};
 use crate::cost::duration;
 use crate::types::{Batch, Error, Ticket};

@@ -10,11 +10,13 @@ use tokio::{
 
 use crate::support::*;
 
-/// Loops as many times as its input says.
+/// Loops as many times as its input says. It adds a thousand turns, so that a lone caller gets the idle cores.
 const LOOP: &str = "
     input x INT64[N,1]
     const yes BOOL true
-    turns = ReduceMax(x) keepdims=0
+    const least INT64 1000
+    asked = ReduceMax(x) keepdims=0
+    turns = Add(asked, least)
     y = Loop(turns, yes, x) body=@body
     output y INT64[N,1]
     graph body
@@ -26,6 +28,7 @@ const LOOP: &str = "
     output still BOOL[]
     output after INT64[?]";
 
+const ENDLESS: &str = "x INT64 [[1000000000000]]";
 const ALONE: &str = "--num-batch-threads 1 --intra-op-threads 1 --merge-requests false";
 
 /// Starts a server, and returns it with a request that takes about 40 ms, and that request's time.
@@ -93,17 +96,28 @@ async fn a_flood_of_patient_callers_is_refused_but_a_burst_is_not() {
 }
 
 #[tokio::test]
+async fn a_lone_caller_on_every_core_does_not_stop_another_model() {
+    let server = Server::start(&[("loop", LOOP), ("double", DOUBLE)], "").await;
+    let endless = spawn(server.infer("loop", ENDLESS));
+    server.wait_for("requests_in_flight model=loop", 1.0).await;
+    for _ in 0..20 {
+        let reply = timeout(Duration::from_secs(10), server.infer("double", "x FP32 [[1]]")).await;
+        assert_eq!(reply.expect("it waits for the other model").output(), tensor("FP32 [[2]]"));
+    }
+    assert!(!endless.is_finished());
+}
+
+#[tokio::test]
 async fn long_runs_on_every_worker_stop_other_models_only_if_the_user_set_the_count() {
     for (flags, is_served) in [("", true), ("--num-batch-threads 2", false)] {
         let flags = format!("--merge-requests false {flags}");
         let server = Server::start(&[("loop", LOOP), ("double", DOUBLE)], &flags).await;
         let callers = server.metric("workers").await as usize + 1;
-        let endless: Vec<_> =
-            (0..callers).map(|_| spawn(server.infer("loop", "x INT64 [[1000000000000]]"))).collect();
+        let endless: Vec<_> = (0..callers).map(|_| spawn(server.infer("loop", ENDLESS))).collect();
         server.wait_for("requests_in_flight model=loop", callers as f64).await;
         sleep(Duration::from_millis(100)).await;
 
-        let patience = Duration::from_millis(if is_served { 20_000 } else { 300 });
+        let patience = Duration::from_millis(if is_served { 10_000 } else { 300 });
         let reply = timeout(patience, server.infer("double", "x FP32 [[1]]")).await;
         assert_eq!(
             reply.ok().map(|reply| reply.output()),
