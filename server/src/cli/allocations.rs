@@ -14,8 +14,9 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use crate::{
     Command,
     api::routes::{Role, Routes},
+    base::activity::Activity,
     lifecycle::reloader::Reloader,
-    net::{activity::Activity, gate::Gate},
+    net::gate::Gate,
     state::app::App,
 };
 

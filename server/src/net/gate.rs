@@ -24,8 +24,10 @@ use crate::{
         routes::{self, Role, Routes},
         status,
     },
-    base::failure::{Cause, Failure},
-    net::activity::{Activity, Reply},
+    base::{
+        activity::{Activity, Reply},
+        failure::{Cause, Failure},
+    },
     state::{
         access::Privilege,
         app::{App, Phase},
@@ -66,15 +68,23 @@ impl Gate {
     /// metrics are not here: they need to know the model, so they are in `ServedModel::infer`.
     pub async fn serve(
         self: Arc<Self>,
-        request: Request<impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>,
+        mut request: Request<impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>,
     ) -> Result<Response<Reply>, Infallible> {
-        let open = self.activity.begin_request();
+        let mut open = self.activity.begin_request();
+        let is_stream = grpc::is_stream(request.uri().path());
         if request.version() < Version::HTTP_2 {
             self.activity.http1_headers_ended(request.body().size_hint().exact());
+        }
+        if is_stream {
+            // Each of its messages counts as a request while it is being answered.
+            request.extensions_mut().insert(self.activity.clone());
         }
         let panicked = |_| Failure::new(Cause::Internal, "the server panicked; see its log").into_response();
         let passed = AssertUnwindSafe(self.pass(request.map(Body::new))).catch_unwind().await;
         let response = passed.unwrap_or_else(panicked);
+        if is_stream {
+            open.end();
+        }
         Ok(response.map(|body| Reply { body, request: open }))
     }
 

@@ -20,8 +20,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     api::routes::{Role, Routes},
-    base::throttle::Throttle,
-    net::{activity::Activity, connection::serve_connection, gate::Gate, table::ConnectionTable},
+    base::{activity::Activity, throttle::Throttle},
+    net::{connection::serve_connection, gate::Gate, table::ConnectionTable},
     state::app::App,
 };
 

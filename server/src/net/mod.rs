@@ -1,6 +1,5 @@
 //! Sockets, connections, and the checks that every request passes before its route.
 
-pub mod activity;
 mod connection;
 pub mod gate;
 mod http2_frames;

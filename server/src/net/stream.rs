@@ -14,9 +14,9 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::net::{
-    activity::Activity,
-    http2_frames::{FrameTracker, PREFACE},
+use crate::{
+    base::activity::Activity,
+    net::http2_frames::{FrameTracker, PREFACE},
 };
 
 /// Room for the whole of most first requests, so that sniffing costs no extra read.

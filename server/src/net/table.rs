@@ -8,13 +8,11 @@ use std::{
 
 use jitney_config::Limits;
 use parking_lot::Mutex;
-use tokio::{task::AbortHandle, time::sleep};
+use tokio::{sync::Notify, task::AbortHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::net::{
-    activity::Activity,
-    watchdog::{Timeouts, Verdict, Watchdog},
-};
+use crate::base::activity::Activity;
+use crate::net::watchdog::{Timeouts, Verdict, Watchdog};
 
 const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -25,6 +23,8 @@ pub struct ConnectionTable {
     limit: usize,
     timeouts: Timeouts,
     state: Mutex<State>,
+    /// The sweep sleeps while there is no connection, so that an idle server is idle.
+    admitted: Notify,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl ConnectionTable {
     pub fn new(limit: usize, limits: &Limits) -> Arc<Self> {
         let timeouts =
             Timeouts { header: limits.header_timeout, body: limits.body_timeout, idle: limits.idle_timeout };
-        Arc::new(Self { limit, timeouts, state: Mutex::default() })
+        Arc::new(Self { limit, timeouts, state: Mutex::default(), admitted: Notify::new() })
     }
 
     /// `None` if the table is full, and no connection is idle. Cancelling `closing` must close the connection gently.
@@ -69,6 +69,7 @@ impl ConnectionTable {
         let (id, watchdog) = (state.last_id, Watchdog::new(now, activity.read()));
         let (activity, closing) = (activity.clone(), closing.clone());
         state.entries.insert(id, Entry { activity, watchdog, closing, task: None, is_displaced: false });
+        self.admitted.notify_one();
         Some(Permit { table: self.clone(), id, displaced })
     }
 
@@ -83,6 +84,9 @@ impl ConnectionTable {
         let interval =
             (header.min(body).min(idle) / 8).clamp(SHORTEST_SWEEP_INTERVAL, LONGEST_SWEEP_INTERVAL);
         loop {
+            if self.state.lock().entries.is_empty() {
+                self.admitted.notified().await;
+            }
             sleep(interval).await;
             for (task, reason) in self.sweep() {
                 tracing::debug!("a connection was cut off: {reason}");

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{base::pace::Pace, net::activity::Reading};
+use crate::base::{activity::Reading, pace::Pace};
 
 /// How long an idle connection has to close once it is asked to. An HTTP/2 client must answer a ping first.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
@@ -96,7 +96,7 @@ mod tests {
             ("always other headers", |at| Reading { unfinished: Some(at as u64), ..IDLE }, None, None),
             ("idle", |_| IDLE, Some(100), Some(105)),
             ("requests between checks", |at| Reading { requests: at as u64 / 99, ..IDLE }, None, None),
-            ("a slow model or a stream", |_| Reading { is_serving: true, ..IDLE }, None, None),
+            ("a slow model", |_| Reading { is_serving: true, ..IDLE }, None, None),
             ("a reply that is not read", |_| Reading { unsent: 9, ..IDLE }, None, Some(30)),
             ("a reply that trickles", |at| Reading { unsent: 9999, sent: at, ..IDLE }, None, Some(30)),
             ("a steady reply", |at| Reading { unsent: 9999, sent: at * 300, ..IDLE }, None, None),

@@ -23,7 +23,11 @@ pub fn router() -> Router<Arc<App>> {
 
 fn status(app: &App, service: &str, phase: Phase) -> ServingStatus {
     let is_service = ["", oip::SERVICE, tfs::PREDICTION_SERVICE, tfs::MODEL_SERVICE].contains(&service);
-    match if is_service { Ok(phase == Phase::Ready) } else { app.is_model_ready(service, "") } {
+    match if is_service {
+        Ok(phase == Phase::Ready && app.is_ready())
+    } else {
+        app.is_model_ready(service, "")
+    } {
         Ok(true) => ServingStatus::Serving,
         Ok(false) => ServingStatus::NotServing,
         Err(_) if app.registry().statuses.iter().any(|it| it.name == service) => ServingStatus::NotServing,

@@ -37,6 +37,12 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
+/// Whether this method's reply may stay open for as long as its client likes.
+pub fn is_stream(path: &str) -> bool {
+    matches!(path, "/inference.GRPCInferenceService/ModelStreamInfer" | "/grpc.health.v1.Health/Watch")
+        || path.starts_with("/grpc.reflection.")
+}
+
 pub fn unknown_method(path: &str) -> Response {
     refusal(Failure::new(Cause::Unsupported, format!("this port does not serve the method {path}")))
 }

@@ -2,9 +2,9 @@
 
 use std::{pin::pin, sync::Arc, time::Instant};
 
-use axum::{Router, response::Response, routing::post};
+use axum::{Extension, Router, response::Response, routing::post};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use jitney_protocol::{
     oip::grpc::{decode_request, encode_response, final_response_parameters},
     pb::inference::*,
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     api::compression::Coding,
     base::{
+        activity::Activity,
         failure::Failure,
         memory::Lease,
         outcome::{BatchInfo, Protocol},
@@ -115,14 +116,20 @@ async fn run(
 }
 
 /// Requests are read ahead, so that one stream can fill a batch, and are answered in order.
-async fn stream_infer(Call { app, mut messages, coding, deadline }: Call) -> Response {
+async fn stream_infer(
+    Extension(activity): Extension<Arc<Activity>>,
+    Call { app, mut messages, coding, deadline }: Call,
+) -> Response {
     messages.may_idle = true;
     let (mut phase, last_phase) = (app.watch_phase(), app.watch_phase());
     let requests =
         stream::unfold(messages, |mut messages| async { Some((messages.next().await?, messages)) });
     let replies = requests
         .take_until(async move { drop(phase.wait_for(|phase| *phase == Phase::Draining).await) })
-        .map(move |message| answer_on_stream(app.clone(), message, coding, deadline))
+        .map(move |message| {
+            let open = activity.begin_request();
+            answer_on_stream(app.clone(), message, coding, deadline).inspect(|_| drop(open))
+        })
         .buffered(STREAM_WINDOW);
     reply_stream(replies, coding, move || (*last_phase.borrow() == Phase::Draining).then(Failure::draining))
 }

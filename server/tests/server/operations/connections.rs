@@ -218,6 +218,18 @@ async fn idle_connections_expire_and_give_way_at_the_limit() {
         read_until(&mut http2, GOAWAY).await;
         assert!(is_closed_soon(&mut http1).await && is_closed_soon(&mut http2).await);
     };
+    let streams = async {
+        let flags = "--idle-timeout 500ms --header-timeout 1s --batch-timeout-micros 2500000";
+        let server = Server::start(&[("m", DOUBLE)], flags).await;
+        let silent = [handshake(&[]), post(1, "/inference.GRPCInferenceService/ModelStreamInfer")].concat();
+        let watch =
+            [handshake(&[]), post(1, "/grpc.health.v1.Health/Watch"), frame(DATA, END_STREAM, 1, &[0; 5])];
+        let message = plain_frame(&encode_request("m", &request("x FP32 [[1]]"))).unwrap();
+        let mut waiting = server.begin([silent.clone(), frame(DATA, 0, 1, &message)].concat()).await;
+        let mut idle = [server.begin(silent).await, server.begin(watch.concat()).await];
+        assert_eq!(join_all(idle.iter_mut().map(is_closed_soon)).await, [true; 2]);
+        read_until(&mut waiting, "FP32").await;
+    };
     let give_way = async {
         let server = Server::start(&[("m", DOUBLE)], "--max-connections 3").await;
         let mut busy = server.begin(head(PREDICT, BODY.len())).await;
@@ -234,5 +246,5 @@ async fn idle_connections_expire_and_give_way_at_the_limit() {
             read_until(socket, "predictions").await;
         }
     };
-    join(expire, give_way).await;
+    tokio::join!(expire, streams, give_way);
 }

@@ -66,7 +66,7 @@ impl Activity {
 
     pub fn begin_request(self: &Arc<Self>) -> OpenRequest {
         self.begun.fetch_add(1, Relaxed);
-        OpenRequest(self.clone())
+        OpenRequest { activity: self.clone(), is_open: true }
     }
 
     pub fn set_unfinished(&self, unfinished: Option<u64>) {
@@ -95,11 +95,23 @@ impl Activity {
 }
 
 /// Counts a request as open until it is dropped.
-pub struct OpenRequest(Arc<Activity>);
+pub struct OpenRequest {
+    activity: Arc<Activity>,
+    is_open: bool,
+}
+
+impl OpenRequest {
+    /// Stops counting it. A stream does so, or a silent one would hold its connection for ever.
+    pub fn end(&mut self) {
+        if std::mem::take(&mut self.is_open) {
+            self.activity.ended.fetch_add(1, Relaxed);
+        }
+    }
+}
 
 impl Drop for OpenRequest {
     fn drop(&mut self) {
-        self.0.ended.fetch_add(1, Relaxed);
+        self.end();
     }
 }
 
@@ -119,7 +131,7 @@ impl HttpBody for Reply {
     ) -> Poll<Option<Result<Frame<Unsent>, axum::Error>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         let offer = |bytes: Bytes| {
-            let activity = self.request.0.clone();
+            let activity = self.request.activity.clone();
             activity.offered.fetch_add(bytes.len(), Relaxed);
             Unsent { bytes, activity }
         };
