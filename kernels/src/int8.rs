@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //! - No row affects another. A row that holds an infinity or a NaN gives only NaNs, and a row of zeros gives the bias.
-//! - No sum saturates or overflows, given [`weight_limit`] and [`MOST_DEPTH`].
+//! - No sum saturates or overflows, given [`pairs_saturate`] and [`MOST_DEPTH`].
 
 use crate::{Cpu, Threads};
 
@@ -15,18 +15,19 @@ const LANES: usize = 16;
 /// Adding this to a small number rounds it to an integer, which is then the low bits of the sum.
 const ROUNDER: f32 = (3 << 22) as f32;
 
-/// The largest weight that the runtime multiplies exactly on this processor.
-///
-/// Without VNNI, its x86 kernels add pairs of products in 16 bits, and saturate. 2 × 255 × 64 just fits.
-pub fn weight_limit() -> i8 {
+/// Two neighbouring weights of a column may add up to this before rounding, and so to 128 after it. 255 × 128 just
+/// fits in 16 bits.
+const LARGEST_PAIR: f32 = 127.9;
+
+/// Whether the runtime adds each two neighbouring products in 16 bits, as it does on x86 without VNNI.
+pub fn pairs_saturate() -> bool {
     #[cfg(target_arch = "x86_64")]
-    let saturates = match is_x86_feature_detected!("avx512f") {
+    return match is_x86_feature_detected!("avx512f") {
         true => !is_x86_feature_detected!("avx512vnni"),
         false => !is_x86_feature_detected!("avxvnni"),
     };
     #[cfg(not(target_arch = "x86_64"))]
-    let saturates = false;
-    if saturates { 64 } else { i8::MAX }
+    false
 }
 
 /// A matrix of weights, with a scale for each column.
@@ -40,14 +41,20 @@ pub struct Weights {
 
 impl Weights {
     /// `None` if a weight is not finite.
-    pub fn quantise(matrix: &[f32], columns: usize, limit: i8) -> Option<Self> {
+    pub fn quantise(matrix: &[f32], columns: usize, pairs_saturate: bool) -> Option<Self> {
         if !matrix.iter().fold(true, |finite, weight| finite & weight.is_finite()) {
             return None;
         }
         let mut scales = vec![f32::MIN_POSITIVE; columns];
         for row in matrix.chunks(columns) {
             for (scale, weight) in scales.iter_mut().zip(row) {
-                *scale = scale.max(weight.abs() / f32::from(limit));
+                *scale = scale.max(weight.abs() / f32::from(i8::MAX));
+            }
+        }
+        // Few pairs hold two large weights of one sign, so this keeps more precision than 7 bits for each would.
+        for pair in matrix.chunks_exact(2 * columns).filter(|_| pairs_saturate) {
+            for ((scale, first), second) in scales.iter_mut().zip(pair).zip(&pair[columns..]) {
+                *scale = scale.max((first / LARGEST_PAIR + second / LARGEST_PAIR).abs());
             }
         }
         let (mut values, mut sums) = (vec![0; matrix.len()], vec![0; columns]);

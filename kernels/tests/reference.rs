@@ -196,11 +196,13 @@ fn quantised_products_match_exact_ones_and_keep_odd_rows_apart() {
         rows[(row + 1) * depth + 16 * row] = odd;
     }
     let terms = |at: usize| (0..depth).map(move |k| (at / columns * depth + k, k * columns + at % columns));
-    for ((limit, tolerance), (cpu, threads)) in
-        machines().flat_map(|it| [((64, 0.09), it), ((127, 0.06), it)])
+    for ((pairs_saturate, tolerance), (cpu, threads)) in
+        machines().flat_map(|it| [((true, 0.09), it), ((false, 0.06), it)])
     {
-        let weights = Weights::quantise(&matrix, columns, limit).unwrap();
-        assert_eq!(weights.values.iter().map(|it| it.abs()).max(), Some(limit));
+        let weights = Weights::quantise(&matrix, columns, pairs_saturate).unwrap();
+        let pairs = weights.values.chunks(2 * columns).flat_map(|it| it.iter().zip(&it[columns..]));
+        let largest_pair = pairs.map(|(&a, &b)| (i32::from(a) + i32::from(b)).abs()).max().unwrap();
+        assert_eq!(largest_pair <= 128, pairs_saturate);
         let (mut bytes, mut row_scales) = (vec![0; rows.len()], vec![[0.0; 2]; count]);
         int8::quantise_rows(cpu, threads, &rows, &mut bytes, &mut row_scales);
         let product = |at| terms(at).map(|(a, b)| i32::from(bytes[a]) * i32::from(weights.values[b])).sum();

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use jitney_kernels::int8::{MOST_DEPTH, Weights, transposed, weight_limit};
+use jitney_kernels::int8::{MOST_DEPTH, Weights, pairs_saturate, transposed};
 
 use super::builder::Builder;
 use crate::{
@@ -93,7 +93,7 @@ impl Quantised {
         let (Product { depth, columns, key: (_, is_transposed), .. }, stored) =
             (product, builder.floats(product.weights)?);
         let matrix = if *is_transposed { transposed(&stored, *depth) } else { stored };
-        let Weights { values, scales, sums } = Weights::quantise(&matrix, *columns, weight_limit())?;
+        let Weights { values, scales, sums } = Weights::quantise(&matrix, *columns, pairs_saturate())?;
         let names = [
             builder.add_constant(element::INT8, &[*depth, *columns], values),
             builder.add_constant(element::FLOAT, &[*columns], scales),

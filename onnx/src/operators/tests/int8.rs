@@ -63,19 +63,21 @@ fn other_products_are_left_alone() {
     ] {
         assert!(int8(&compile(text)).is_none(), "{text}");
     }
-    assert!(int8(&with_weights("y = MatMul(x, 64x64)", f32::INFINITY)).is_none());
+    assert!(int8(&with_columns(64, &[1.0, f32::INFINITY])).is_none());
 }
 
-/// Every byte of both operands is at the end of its range here, which a 16-bit sum of two products cannot hold.
+/// Every activation is 255 here, so a 16-bit sum saturates if its two weights add up to more than 128. The patterns
+/// also show which weights the runtime pairs.
 #[test]
 fn the_largest_operands_do_not_saturate() {
-    for weight in [1.0, -1.0] {
-        let mut session =
-            open(&int8(&with_weights("y = MatMul(x, 4096x64)", weight)).unwrap(), 1, None).unwrap();
+    let patterns: [&[f32]; 5] = [&[1.0], &[-1.0], &[1.0, 0.0], &[1.0, 0.0, 0.0, 1.0], &[1.0, -1.0, 1.0, 0.0]];
+    for pattern in patterns {
+        let mut session = open(&int8(&with_columns(4096, pattern)).unwrap(), 1, None).unwrap();
+        let sum: f32 = pattern.iter().cycle().take(4096).sum();
         for rows in [1, 7] {
             let ones = Array { shape: vec![rows, 4096], values: vec![1.0; rows * 4096] };
-            let exact = Array { shape: vec![rows, 64], values: vec![4096.0 * weight; rows * 64] };
-            assert!(run(&mut session, &ones).unwrap()[0].error_from(&exact) < 1e-6);
+            let exact = Array { shape: vec![rows, 64], values: vec![sum; rows * 64] };
+            assert!(run(&mut session, &ones).unwrap()[0].error_from(&exact) < 1e-3, "{pattern:?}");
         }
     }
 }
@@ -86,9 +88,11 @@ fn no_row_affects_another() {
     assert_rows_are_independent(&quantised, &[5, 64]);
 }
 
-fn with_weights(text: &str, weight: f32) -> Graph {
-    compile(text).edit(|model| {
+/// A product whose 64 columns each repeat this pattern.
+fn with_columns(depth: usize, pattern: &[f32]) -> Graph {
+    compile(&format!("y = MatMul(x, {depth}x64)")).edit(|model| {
         let weights = &mut model.graph.as_mut().unwrap().initializers[0];
-        weights.floats = vec![weight; weights.raw_data.take().unwrap().len() / 4];
+        weights.floats = pattern.iter().cycle().take(depth).flat_map(|&weight| [weight; 64]).collect();
+        weights.raw_data = None;
     })
 }
