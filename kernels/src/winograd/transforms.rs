@@ -7,8 +7,8 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::{
-    Convolution, Strides, Tile,
-    tile::{MOST_READ, MOST_WRITTEN},
+    plan::{Convolution, Strides},
+    tile::{MOST_READ, MOST_WRITTEN, Tile},
 };
 use crate::{
     Cpu, Threads,
@@ -205,6 +205,8 @@ impl Piece<'_> {
 }
 
 /// Reads `count` pixels, with zeros for those outside the row.
+///
+/// It chooses an address, with no branch. Given a branch here, the compiler leaves the transform in scalar code.
 #[inline(always)]
 fn read_line<const WIDTH: usize>(
     row: &[[f32; WIDTH]],
@@ -212,14 +214,8 @@ fn read_line<const WIDTH: usize>(
     count: usize,
 ) -> [Lanes<WIDTH>; MOST_READ] {
     let mut pixels = [Lanes::ZERO; MOST_READ];
-    if let Some(inside) = row.get(first..).and_then(|rest| rest.get(..count)) {
-        for at in 0..count {
-            pixels[at] = Lanes(inside[at]);
-        }
-    } else {
-        for at in 0..count {
-            pixels[at] = Lanes(*row.get(first.wrapping_add(at)).unwrap_or(&[0.0; WIDTH]));
-        }
+    for at in 0..count {
+        pixels[at] = Lanes(*row.get(first.wrapping_add(at)).unwrap_or(&[0.0; WIDTH]));
     }
     pixels
 }

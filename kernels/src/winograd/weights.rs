@@ -1,6 +1,6 @@
 //! Transforms a layer's weights, once, at load.
 
-use super::Plan;
+use super::plan::Plan;
 use crate::blocked::Filters;
 
 const TAPS: usize = 9;

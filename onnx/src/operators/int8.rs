@@ -14,8 +14,8 @@ use ort::{
 };
 
 use super::{
-    Definition,
     arguments::{input, output, read, require, with_threads, write},
+    definition::Definition,
 };
 
 /// Gives the bytes, and each row's scale and zero point. A row lies along the last axis.

@@ -10,8 +10,8 @@ use ort::{
 };
 
 use super::{
-    Definition,
     arguments::{self, attribute, input, output, read_images, require, with_threads, write},
+    definition::Definition,
 };
 
 /// Its attributes are `block`, and `channels` without their padding.

@@ -14,9 +14,9 @@ use ort::{
 };
 
 use super::{
-    BLOCKED_DOMAIN, Definition,
     arguments::{self, attribute, input, output, read, read_images, require, with_threads, write},
     c_api::{BuiltIn, with_scratch},
+    definition::{BLOCKED_DOMAIN, Definition},
 };
 
 /// Its inputs are the images, the transformed weights as `[points, inputs, outputs]`, the bias and the residual. Its
