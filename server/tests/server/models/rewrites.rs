@@ -168,9 +168,9 @@ async fn a_rewritten_model_answers_and_fails_as_its_file_does() {
 #[tokio::test]
 async fn a_task_may_skip_what_callers_of_tensors_still_get() {
     let embedder = |ending: &str| {
-        // Padding has the id 0, and is left out by the mask.
-        let start =
-            "input input_ids INT64[N,L]\n input attention_mask INT64[N,L]\n h = Gather(table, input_ids)";
+        // The probe's made-up ids go beyond the table, and a model that refuses them is not rewritten.
+        let start = "input input_ids INT64[N,L]\n input attention_mask INT64[N,L]
+            const six INT64 6\n ids = Mod(input_ids, six)\n h = Gather(table, ids)";
         format!("{start}\n {}\n {HEAVY}\n {ending}\n output last_hidden_state FP32[N,L,4]", constants())
     };
     let only_tokens = embedder("last_hidden_state = Identity(out)");
@@ -193,8 +193,8 @@ async fn a_task_may_skip_what_callers_of_tensors_still_get() {
         };
         let (rewritten, plain) = (start("").await, start("--optimize false").await);
         assert_contains(&rewritten.banner, "the `shortcut` rewrite");
-        assert!(!rewritten.banner.contains("it changes") && !rewritten.banner.contains("it fails"));
-        assert!(!rewritten.banner.contains("refused it"), "{}", rewritten.banner);
+        let outcomes = ["which measured", "on this machine", "too slow"];
+        assert!(outcomes.iter().any(|it| rewritten.banner.contains(it)), "{}", rewritten.banner);
 
         let answers = async |server: &Server| {
             let texts =
