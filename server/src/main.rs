@@ -81,6 +81,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     if !matches!(command, Command::Serve(_) | Command::ServeModels { .. }) {
         logging::start(false);
     }
+    // Each model's processes take a few open files, and so does each connection.
+    rlimit::increase_nofile_limit(u64::MAX)?;
     match command {
         Command::Serve(args) => serve::run(args)?,
         Command::Inspect(args) => inspect::run(&args)?,

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::calibrate::Calibration;
 use super::execute::Executor;
 use super::handle::{EmptyOutputs, Queue};
+use super::overrun::Overruns;
 use super::pool::Pool;
 use crate::cost::SizeBounds;
 use crate::policy::QueuePolicy;
@@ -25,6 +26,7 @@ pub struct QueueBuilder<'a> {
     empty_outputs: Option<EmptyOutputs>,
     example: Option<Request>,
     idle_workers: usize,
+    stops_overruns: bool,
     bounds: SizeBounds,
     few_shapes: Option<Progress<'a>>,
 }
@@ -43,6 +45,7 @@ impl Pool {
             observer: None,
             empty_outputs: None,
             example: None,
+            stops_overruns: false,
             idle_workers: 1,
             bounds: SizeBounds::USUAL,
             few_shapes: None,
@@ -93,6 +96,12 @@ impl<'a> QueueBuilder<'a> {
     /// says when to wait. Without it, batches never wait, and cost is learnt from live runs alone.
     pub fn measure_with(self, example: impl Into<Request>) -> Self {
         Self { example: Some(example.into()), ..self }
+    }
+
+    /// [Interrupts](BatchFunction::interrupter) a run of several requests once it has taken 2 s, and four times as long
+    /// for each row as any run before. It is then halved like one that failed, and the slow request runs last, alone.
+    pub fn stop_overruns(self) -> Self {
+        Self { stops_overruns: true, ..self }
     }
 
     /// Lets measuring choose up to 256 rows and 16,384 tokens, as suits a GPU, in place of 64 and 4,096.
@@ -153,10 +162,14 @@ impl<'a> QueueBuilder<'a> {
             calibration.warm_up(&mut functions, &config, progress);
         }
 
+        let one_row = config.curve.as_ref().and_then(|curve| curve.points().first()).map(|point| point.time);
+        let overruns =
+            self.stops_overruns.then(|| Overruns::new(functions.len(), one_row.unwrap_or_default()));
         let interrupters = functions.iter().map(|function| function.interrupter()).collect();
         let functions = functions.into_iter().map(|it| CachePadded::new(Mutex::new(it))).collect();
         let retries = pool.retries.clone();
-        let executor = Executor { functions, interrupters, config, layout, captured, observer, retries };
+        let executor =
+            Executor { functions, interrupters, overruns, config, layout, captured, observer, retries };
         pool.register(self.batching_queue, Arc::new(executor), self.empty_outputs)
     }
 }

@@ -182,7 +182,7 @@ impl Driver {
             }
             if state.next_watch.is_some_and(|watch| watch <= now) {
                 for (worker, batch) in state.running.iter_mut().enumerate() {
-                    batch.interrupt_if_abandoned(worker, now);
+                    batch.interrupt_if_due(worker, now);
                 }
                 state.next_watch =
                     state.running.iter().any(RunningBatch::is_running).then(|| now + WATCH_INTERVAL);

@@ -10,7 +10,7 @@ use std::{
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 
-use super::retries::RetryBudget;
+use super::{overrun::Overruns, retries::RetryBudget};
 use crate::policy::{BatchFailure, QueuePolicy};
 use crate::types::sync::now;
 use crate::types::{
@@ -23,6 +23,7 @@ pub(crate) struct Executor {
     /// There is one for each worker, so no lock is ever contended.
     pub functions: Vec<CachePadded<Mutex<Box<dyn BatchFunction>>>>,
     pub interrupters: Vec<Option<Interrupter>>,
+    pub overruns: Option<Overruns>,
     pub config: QueuePolicy,
     pub layout: Layout,
     pub captured: Vec<Tensor>,
@@ -38,6 +39,16 @@ struct FailedRun {
     too_large: Option<usize>,
     /// How long it ran. This is `None` if its callers had all gone, since it may then have been interrupted.
     took: Option<Duration>,
+    /// Whether it was stopped for taking too long. All of its tasks are then unanswered.
+    overran: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    First,
+    Half,
+    /// Of a task that overran by itself, once no other waits behind it.
+    Last,
 }
 
 impl Executor {
@@ -45,13 +56,15 @@ impl Executor {
     /// called first. Otherwise it returns what the failure means for later batches, if anything.
     pub fn run(&self, worker: usize, batch: Batch, on_success: impl FnOnce(Instant)) -> Option<BatchFailure> {
         let reason = batch.reason;
-        let mut failures = vec![self.attempt(worker, batch, false, on_success).err()?];
+        let mut failures = vec![self.attempt(worker, batch, Attempt::First, on_success).err()?];
         let bad_request = failures[0].took;
         let (mut exemption, mut max_tokens, mut one_row_is_too_large) = (None, None, false);
+        let mut slow = Vec::new();
 
-        while let Some(FailedRun { unanswered, too_large, .. }) = failures.pop() {
-            if unanswered.is_empty() {
+        while let Some(FailedRun { unanswered, too_large, overran, .. }) = failures.pop() {
+            if unanswered.is_empty() || (overran && unanswered.len() == 1) {
                 one_row_is_too_large |= too_large.is_some();
+                slow.extend(unanswered);
                 continue;
             }
             max_tokens = max_tokens.into_iter().chain(too_large.map(|size| size / 2)).min();
@@ -65,11 +78,20 @@ impl Executor {
                 }
                 if is_exempt || self.retries.lock().has_room(now()) {
                     let half = Batch::new(half, reason, &self.config.settings);
-                    failures.extend(self.attempt(worker, half, true, drop).err());
+                    failures.extend(self.attempt(worker, half, Attempt::Half, drop).err());
                 } else {
                     half.into_iter().for_each(|task| task.finish(Err(Error::TooManyRetries), &self.layout));
                 }
             }
+        }
+        for task in slow.into_iter().filter(|task| task.ticket.is_wanted(now())) {
+            let failed = self.attempt(
+                worker,
+                Batch::new(vec![task], reason, &self.config.settings),
+                Attempt::Last,
+                drop,
+            );
+            debug_assert!(failed.err().is_none_or(|failed| failed.unanswered.is_empty()));
         }
         match max_tokens.filter(|_| !one_row_is_too_large) {
             Some(max_tokens) => Some(BatchFailure::TooLarge { max_tokens }),
@@ -82,11 +104,15 @@ impl Executor {
         &self,
         worker: usize,
         batch: Batch,
-        is_retry: bool,
+        attempt: Attempt,
         on_success: impl FnOnce(Instant),
     ) -> Result<(), FailedRun> {
-        let started = now();
+        let (started, is_retry) = (now(), attempt != Attempt::First);
+        let is_shared = || batch.tasks.iter().any(|task| !Arc::ptr_eq(&task.ticket, &batch.tasks[0].ticket));
+        let watched = self.overruns.as_ref().filter(|_| attempt == Attempt::Half || is_shared());
+        watched.inspect(|overruns| overruns.watch(worker, batch.rows, started));
         let result = catching(|| self.outputs(worker, &batch));
+        let overran = watched.is_some_and(|overruns| overruns.finish(worker));
         let finished = now();
         let duration = finished - started;
 
@@ -103,16 +129,21 @@ impl Executor {
             let _ = catch_unwind(AssertUnwindSafe(|| observer.batch_finished(&report)));
         }
 
+        if overran {
+            // A function that was interrupted may have returned anything.
+            return Err(FailedRun { unanswered: batch.tasks, too_large: None, took: None, overran });
+        }
         let mut outputs = match result {
             Ok(outputs) => outputs,
             Err(error) => {
-                let failed = self.fail(batch, &error, duration);
+                let failed = self.fail(batch, &error, duration, attempt);
                 if is_retry && failed.too_large.is_none() {
                     self.retries.lock().charge(finished, duration);
                 }
                 return Err(failed);
             }
         };
+        self.overruns.iter().for_each(|overruns| overruns.record_success(batch.rows, duration));
         on_success(finished);
         for task in batch.tasks {
             let trim_to = Some(task.size.unpadded_length).filter(|&length| length < batch.length);
@@ -125,16 +156,16 @@ impl Executor {
         Ok(())
     }
 
-    fn fail(&self, batch: Batch, error: &Error, took: Duration) -> FailedRun {
+    fn fail(&self, batch: Batch, error: &Error, took: Duration, attempt: Attempt) -> FailedRun {
         let took = batch.tasks.iter().any(|task| task.ticket.is_wanted(now())).then_some(took);
         let too_large =
             matches!(error, Error::Function(it) if it.is::<OutOfMemory>()).then(|| batch.tokens());
-        let may_split = self.config.may_split(&batch.tasks[0]);
+        let may_split = self.config.may_split(&batch.tasks[0]) && attempt != Attempt::Last;
         if batch.tasks.len() > 1 || (too_large.is_some() && may_split && batch.rows > 1) {
-            return FailedRun { unanswered: batch.tasks, too_large, took };
+            return FailedRun { unanswered: batch.tasks, too_large, took, overran: false };
         }
         batch.tasks.into_iter().for_each(|task| task.finish(Err(error.clone()), &self.layout));
-        FailedRun { unanswered: Vec::new(), too_large, took }
+        FailedRun { unanswered: Vec::new(), too_large, took, overran: false }
     }
 
     fn outputs(&self, worker: usize, batch: &Batch) -> Result<Vec<Tensor>, Error> {

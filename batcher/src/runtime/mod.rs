@@ -7,6 +7,7 @@ mod execute;
 mod handle;
 #[cfg(all(test, feature = "loom"))]
 mod loom_tests;
+mod overrun;
 mod pool;
 mod retries;
 mod running;

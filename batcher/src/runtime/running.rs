@@ -34,13 +34,17 @@ impl RunningBatch {
     }
 
     /// The pool's lock must be held, so that the interruption cannot hit the worker's next batch.
-    pub fn interrupt_if_abandoned(&mut self, worker: usize, now: Instant) {
-        let is_abandoned = !self.tickets.iter().any(|ticket| ticket.is_wanted(now));
-        let Some(executor) = self.executor.as_ref().filter(|_| is_abandoned) else { return };
-        self.abandoned_at.get_or_insert(now);
-        if let Some(interrupt) = &executor.interrupters[worker] {
+    pub fn interrupt_if_due(&mut self, worker: usize, now: Instant) {
+        let Some(executor) = &self.executor else { return };
+        let interrupt = || {
             // The panic hook reports a panic here, and the timekeeper must survive it.
-            let _ = catch_unwind(AssertUnwindSafe(interrupt));
+            let _ = executor.interrupters[worker].as_ref().map(|it| catch_unwind(AssertUnwindSafe(it)));
+        };
+        if !self.tickets.iter().any(|ticket| ticket.is_wanted(now)) {
+            self.abandoned_at.get_or_insert(now);
+            interrupt();
+        } else if let Some(overruns) = &executor.overruns {
+            overruns.stop_if_late(worker, now, interrupt);
         }
     }
 }

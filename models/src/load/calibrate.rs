@@ -51,6 +51,7 @@ impl Loader<'_> {
         let queue = (self.describe_queue(&probed.binding, probed.example.as_deref().ok()))
             .settings(settings.clone())
             .observer(observer)
+            .stop_overruns()
             .use_idle_cores(lone_caller_threads.unwrap_or(1))
             .build(|worker| Ok(WorkerFunction::new(&sessions, worker)))?;
         self.warn_of_a_target_out_of_reach(&queue);

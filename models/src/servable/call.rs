@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, time::Instant};
 
-use jitney_batcher::Reply;
+use jitney_batcher::{BoxError, Reply};
 use jitney_tensor::{SignatureError, Tensor};
 
 use crate::{binding::Hold, tasks::Part};
@@ -27,7 +27,11 @@ pub struct Call {
     pub deadline: Option<Instant>,
     /// It lasts as long as the [tensors](Inputs::Tensors) do.
     pub hold: Option<Hold>,
+    pub meter: Option<Meter>,
 }
+
+/// Is told the bytes of each piece of a call's outputs as it is made. An error fails the call.
+pub type Meter = Box<dyn Fn(usize) -> Result<(), BoxError> + Send + Sync>;
 
 pub enum Inputs {
     /// The reply has every output, in the signature's order.

@@ -7,7 +7,7 @@ mod public_signature;
 mod queued;
 mod worker;
 
-pub use call::{Answer, Call, CallError, Inputs, Servable};
+pub use call::{Answer, Call, CallError, Inputs, Meter, Servable};
 pub(crate) use model::Loaded;
 pub use model::Model;
 pub use placement::{Placement, usable_cores};

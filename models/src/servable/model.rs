@@ -191,6 +191,13 @@ impl Model {
         self.loaded.lone_caller_threads
     }
 
+    /// Whether these inputs could run in several pieces. It errs towards yes.
+    pub fn may_split(&self, inputs: &[(String, Tensor)]) -> bool {
+        let layout = self.loaded.queued.sessions.binding.layout.as_ref();
+        let has_many_rows = || inputs.iter().any(|(_, input)| input.rows().is_some_and(|rows| rows > 1));
+        layout.is_some_and(|layout| !layout.inputs.are_all_first() || has_many_rows())
+    }
+
     /// Where its runs happen and why, in words that follow "runs".
     pub fn isolation(&self) -> String {
         self.loaded.queued.sessions.binding.isolation()

@@ -3,7 +3,7 @@
 use std::{future::ready, sync::Arc};
 
 use jitney_batcher::{Error, Queue, ReplyFuture, Request};
-use jitney_tensor::SignatureError;
+use jitney_tensor::{SignatureError, Tensor};
 
 use super::{
     call::{Answer, Call, CallError, Inputs, Servable},
@@ -54,7 +54,7 @@ impl Queued {
     /// Also gives the form of the outputs to come, or `None` if a task finishes them.
     fn submit(
         &self,
-        Call { inputs, reads_only_listed, priority, deadline, hold }: Call,
+        Call { inputs, reads_only_listed, priority, deadline, hold, meter }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
         let request = |inputs, caller, hold| {
             let (request, form) = self.sessions.binding.request(inputs, caller, hold)?;
@@ -63,8 +63,13 @@ impl Queued {
         match inputs {
             Inputs::Tensors(mut inputs) => {
                 self.public.reshape_inputs(&mut inputs)?;
-                request(inputs, if reads_only_listed { Caller::Listed } else { Caller::Tensors }, hold)
-                    .map(|(request, form)| (self.queue.submit(request), Some(form)))
+                let caller = if reads_only_listed { Caller::Listed } else { Caller::Tensors };
+                let (mut request, form) = request(inputs, caller, hold)?;
+                if let Some(meter) = meter {
+                    let bytes = |outputs: &[Tensor]| outputs.iter().map(|output| output.bytes().len()).sum();
+                    request = request.map_outputs(move |outputs| meter(bytes(&outputs)).map(|()| outputs));
+                }
+                Ok((self.queue.submit(request), Some(form)))
             }
             Inputs::Parts(parts) => {
                 let part = |Part { inputs, finish }| {

@@ -14,10 +14,16 @@ const KIND_INTEGER: i32 = 2;
 const SEEDS: u32 = 1 << 24;
 
 pub(crate) fn draws_random_numbers(graph: &Graph) -> bool {
-    fn draws(node: &Node) -> bool {
-        is_random(node) || node.subgraphs().flat_map(|subgraph| &subgraph.nodes).any(draws)
-    }
-    graph.main().nodes.iter().chain(graph.function_nodes()).any(draws)
+    let constants = graph.main().constants();
+    let is_off = |node: &Node| {
+        node.operator() == "Dropout"
+            && constants.get(node.input(2)).is_some_and(|mode| mode.numbers() == [0.0])
+    };
+    graph.main().nodes.iter().filter(|node| !is_off(node)).chain(graph.function_nodes()).any(draws)
+}
+
+fn draws(node: &Node) -> bool {
+    is_random(node) || node.subgraphs().flat_map(|subgraph| &subgraph.nodes).any(draws)
 }
 
 /// A seed that the file gives moves by `serial`, and any other is chosen afresh.

@@ -12,7 +12,8 @@ use crate::base::{outcome::Outcome, throttle::Throttle};
 /// gRPC clients drop a reply whose metadata is above 8 KiB, and a byte may triple when it is escaped.
 const LONGEST_MESSAGE: usize = 2000;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
@@ -69,6 +70,11 @@ impl Failure {
     /// The batcher's errors give outputs by position, so this adds their names and the model's.
     pub fn from_batcher(error: BatchError, model: &Model) -> Self {
         let (name, signature) = (model.name(), model.signature());
+        if let BatchError::Function(error) = &error
+            && let Some(failure) = error.downcast_ref::<Self>()
+        {
+            return failure.clone();
+        }
         let (cause, message) = match error {
             BatchError::TooLarge { .. } => (Cause::TooLarge, error.to_string()),
             _ if error.is_overload() || matches!(error, BatchError::TooManyRetries) => {

@@ -20,6 +20,7 @@ const TIMES_WHAT_IS_FREE: usize = 3;
 /// A smaller buffer is not counted after its handler returns, which saves an allocation. The limits on connections
 /// and queues bound how many of those there are.
 const SMALLEST_ATTACHED: usize = 8 << 10;
+const SMALLEST_REFUSED_OUTPUTS: usize = 1 << 20;
 
 pub struct Memory {
     budget: usize,
@@ -98,6 +99,20 @@ impl Lease {
             "other requests fill the `memory_budget` of {budget} bytes; retry with backoff or raise it"
         );
         Err(Failure::new(Cause::Unavailable, message))
+    }
+
+    /// Counts outputs, or room to encode them. Small ones are never refused, since their run has been paid for.
+    pub fn grow_for_outputs(&mut self, more: usize) -> Result<(), Failure> {
+        if self.bytes + more >= SMALLEST_REFUSED_OUTPUTS {
+            return self.grow(more);
+        }
+        self.set(self.bytes + more);
+        Ok(())
+    }
+
+    /// Another lease on the same account.
+    pub fn another(&self) -> Self {
+        self.account.lease()
     }
 
     /// Counts memory that is already allocated, so it cannot refuse.

@@ -6,11 +6,13 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use jitney_models::{Call, CallError, Inputs};
+use jitney_models::{Call, CallError, Inputs, Meter};
 use jitney_tensor::Tensor;
+use parking_lot::Mutex;
 
 use crate::{
     base::{
@@ -72,12 +74,13 @@ impl ServedModel {
         let result = async {
             let Decoded { inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
                 decode.await?;
-            let (rows, hold) = match &inputs {
+            let (rows, hold, pieces) = match &inputs {
                 Inputs::Tensors(tensors) => (
                     tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1),
                     lease.for_inputs(tensors),
+                    self.model.may_split(tensors).then(|| Arc::new(Mutex::new(lease.another()))),
                 ),
-                Inputs::Parts(parts) => (parts.len(), None),
+                Inputs::Parts(parts) => (parts.len(), None, None),
             };
             let call = Call {
                 inputs,
@@ -85,12 +88,14 @@ impl ServedModel {
                 priority,
                 deadline: context.deadline(timeout_micros),
                 hold,
+                meter: pieces.as_ref().map(meter),
             };
             let reply = self.model.servable().infer(call).await.map_err(|error| self.failure(error))?;
 
             let batch = BatchInfo::of(&reply, rows);
             let size = lease.bytes().max(reply.outputs.iter().map(|output| output.bytes().len()).sum());
-            lease.set(size);
+            drop(pieces);
+            lease.grow_for_outputs(size - lease.bytes())?;
             Ok((offload(size, || encode(reply.outputs, lease))?, batch))
         };
         let result = result.await;
@@ -104,6 +109,14 @@ impl ServedModel {
             CallError::Batcher(error) => Failure::from_batcher(error, &self.model),
         }
     }
+}
+
+/// Counts the pieces of a split request's outputs as they pile up. Each counts twice, since joining copies them.
+fn meter(lease: &Arc<Mutex<Lease>>) -> Meter {
+    let lease = Arc::downgrade(lease);
+    Box::new(move |bytes| {
+        Ok(lease.upgrade().map_or(Ok(()), |lease| lease.lock().grow_for_outputs(2 * bytes))?)
+    })
 }
 
 /// Records a request when it ends, however it ends.

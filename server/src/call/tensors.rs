@@ -16,6 +16,14 @@ use crate::{
     state::served::ServedModel,
 };
 
+/// About what a float takes in JSON.
+const BYTES_PER_JSON_VALUE: usize = 12;
+
+fn likely_size(output: &Output<'_>, protocol: Protocol) -> usize {
+    let is_json = protocol == Protocol::TfsRest || (protocol == Protocol::Rest && !output.binary);
+    output.tensor.bytes().len().max(if is_json { output.tensor.len() * BYTES_PER_JSON_VALUE } else { 0 })
+}
+
 impl ServedModel {
     /// `decode` gives the request, the lease on its body, and anything else that `encode` needs to know.
     pub async fn infer_tensors<Format, Encoded>(
@@ -34,13 +42,13 @@ impl ServedModel {
                 request;
             let positions = self.positions_of(&requested)?;
             let reads_only_listed = !positions.is_empty() && positions.iter().all(|&at| self.model.lists(at));
-            let encode = move |tensors: Vec<Tensor>, lease| {
+            let encode = move |tensors: Vec<Tensor>, mut lease: Lease| {
                 let output = |at: usize, tensor, binary: Option<bool>| {
                     let name = self.model.signature().outputs[at].name.as_str();
                     let tensor = self.view.present(name, tensor, extra_axis);
                     Output { name: name.into(), tensor, binary: binary.unwrap_or(binary_outputs) }
                 };
-                let outputs = if requested.is_empty() {
+                let outputs: Vec<_> = if requested.is_empty() {
                     tensors.into_iter().enumerate().map(|(at, tensor)| output(at, tensor, None)).collect()
                 } else {
                     let chosen = |(wanted, at): (&RequestedOutput, usize)| {
@@ -49,6 +57,7 @@ impl ServedModel {
                     };
                     requested.iter().zip(positions).map(chosen).collect::<Result<_, _>>()?
                 };
+                lease.grow_for_outputs(outputs.iter().map(|it| likely_size(it, context.protocol)).sum())?;
                 let (model_name, model_version) = (self.model.name().into(), self.version.as_str().into());
                 Ok(encode(InferResponse { model_name, model_version, id, outputs }, lease, format)?)
             };

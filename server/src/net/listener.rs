@@ -26,11 +26,13 @@ use crate::{
 };
 
 const BACKLOG: u32 = 4096;
+/// When file descriptors run out, this many idle connections close, so that models' processes can start too.
+const FREED_AT_ONCE: usize = 8;
 /// Most connections beyond `max_connections`. A new one evicts the oldest, so idle ones cannot block a health check.
 const MOST_OVER_LIMIT: usize = 256;
 const OVER_LIMIT_LIFETIME: Duration = Duration::from_secs(2);
-/// File descriptors that are kept for models, logs and the runtime.
-const OTHER_FILES: usize = 64;
+/// File descriptors that are kept for models' processes, logs and the runtime: a quarter of all, within this range.
+const OTHER_FILES: (usize, usize) = (64, 8192);
 
 #[derive(Clone)]
 pub struct Listeners {
@@ -46,11 +48,11 @@ pub struct Listeners {
 impl Listeners {
     pub fn new(app: &Arc<App>) -> io::Result<Self> {
         let wanted = app.config.limits.max_connections;
-        let files =
-            rlimit::increase_nofile_limit((wanted + 2 * MOST_OVER_LIMIT + OTHER_FILES) as u64)? as usize;
+        let files = rlimit::increase_nofile_limit(u64::MAX)? as usize;
+        let other_files = (files / 4).clamp(OTHER_FILES.0, OTHER_FILES.1);
         // An evicted connection keeps its descriptor until its task is next run.
         let most_over_limit = MOST_OVER_LIMIT.min(files / 8).max(1);
-        let allowed = wanted.min(files.saturating_sub(2 * most_over_limit + OTHER_FILES).max(1));
+        let allowed = wanted.min(files.saturating_sub(2 * most_over_limit + other_files).max(1));
         if allowed < wanted {
             tracing::warn!(
                 "the limit of {files} open files lowers `max_connections` to {allowed}; raise `ulimit -Hn`"
@@ -109,6 +111,7 @@ impl Listeners {
                         tracing::warn!(suppressed, "cannot accept a connection: {error}");
                     }
                     // Most likely there are no file descriptors left, and trying again at once would spin.
+                    self.table.close_longest_idle(FREED_AT_ONCE);
                     sleep(Duration::from_millis(50)).await;
                 }
             }

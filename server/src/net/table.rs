@@ -73,6 +73,11 @@ impl ConnectionTable {
         Some(Permit { table: self.clone(), id, displaced })
     }
 
+    pub fn close_longest_idle(&self, count: usize) {
+        let (now, mut state) = (Instant::now(), self.state.lock());
+        (0..count).map_while(|_| state.displace_longest_idle(now)).for_each(drop);
+    }
+
     pub fn set_task(&self, id: u64, task: AbortHandle) {
         if let Some(entry) = self.state.lock().entries.get_mut(&id) {
             entry.task = Some(task);

@@ -24,8 +24,10 @@ pub(super) fn serve(
     settings: RunnerSettings,
 ) {
     system::become_runner();
-    // CUDA reserves far more addresses than it uses, and a thread's stack counts too.
-    system::limit_allocations(None);
+    // CUDA reserves far more addresses than it uses. On the CPU, the parent's limit holds until the session is open.
+    if settings.device != Device::Cpu {
+        system::limit_allocations(None);
+    }
     let session = open(settings.serial);
     if settings.device == Device::Cpu {
         system::limit_allocations(Some(settings.model_memory * TIMES_MODEL_MEMORY + ALLOCATOR_SLACK));

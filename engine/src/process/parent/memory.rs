@@ -18,14 +18,16 @@ use super::{
     runner::{Runner, Usage},
 };
 
-/// Each takes a process and two open files.
-const MOST_IDLE_RUNNERS: usize = 512;
+const MOST_IDLE_RUNNERS: u64 = 512;
+/// Each runner takes two open files, and idle ones may take an eighth of those that are allowed.
+const FILES_FOR_EACH_IDLE_RUNNER: u64 = 16;
 /// A runner that holds less would free too little to be worth ending.
 const SMALL: u64 = 16 << 20;
 const LEAST_DEFAULT: u64 = 64 << 20;
 
 pub struct ModelMemory {
     limit: Limit,
+    most_idle: usize,
     /// The bytes of the programs that are loaded.
     pub(super) weights: AtomicU64,
     state: Mutex<State>,
@@ -51,7 +53,9 @@ struct State {
 
 impl ModelMemory {
     pub(super) fn new(limit: Limit) -> Self {
-        Self { limit, weights: 0.into(), state: Mutex::default(), turn: Mutex::new(()) }
+        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most_idle = (files / FILES_FOR_EACH_IDLE_RUNNER).clamp(8, MOST_IDLE_RUNNERS) as usize;
+        Self { limit, most_idle, weights: 0.into(), state: Mutex::default(), turn: Mutex::new(()) }
     }
 
     pub fn limit(&self) -> u64 {
@@ -89,7 +93,7 @@ impl ModelMemory {
             state.has_turn = Weak::new();
         }
         state.idle.push_back((session, runner));
-        let surplus = if state.idle.len() > MOST_IDLE_RUNNERS { state.idle.pop_front() } else { None };
+        let surplus = if state.idle.len() > self.most_idle { state.idle.pop_front() } else { None };
         // Ending a runner waits for it, so it happens outside the lock.
         drop(state);
         drop(surplus);

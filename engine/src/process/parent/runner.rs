@@ -27,10 +27,10 @@ pub(super) struct Runner {
     pub start_time: Duration,
 }
 
-/// The memory that a runner has gained since it started.
+/// The memory that a runner has gained since it was forked.
 pub(super) struct Usage {
     process: i32,
-    /// What it shared with its parent, or took to open its session. `None` on a GPU, where nothing is counted.
+    /// What it shared with its parent. `None` on a GPU, where nothing is counted.
     at_start: Option<u64>,
     in_buffer: AtomicU64,
     bytes: AtomicU64,
@@ -51,8 +51,9 @@ impl Runner {
             Stop::Lost => Stop::Failed(crashed_while_opening(process.end())),
             other => other,
         })?;
-        let at_start = (settings.device == Device::Cpu).then(|| private_bytes(process.id));
+        let at_start = (settings.device == Device::Cpu).then(|| private_bytes(parent.id));
         let usage = Arc::new(Usage { process: process.id, at_start, in_buffer: 0.into(), bytes: 0.into() });
+        usage.measure();
         Ok((Self { process, buffer, usage, measured_at: started, start_time: started.elapsed() }, hello))
     }
 

@@ -248,3 +248,56 @@ async fn an_input_that_is_transposed_still_counts_against_the_budget() {
     server.wait_for("queued_rows model=m", 2.0).await;
     assert!(server.metric("request_memory_bytes").await >= bytes);
 }
+
+#[tokio::test]
+async fn a_request_whose_outputs_outgrow_the_budget_is_refused() {
+    let wide =
+        "input x FP32[N,1]\n const times INT64 [1,250000]\n y = Tile(x, times)\n output y FP32[N,250000]";
+    let server = Server::start(&[("m", wide)], "--memory-budget 32MiB --max-batch-size 8").await;
+    let rows = |count| request(&format!("x FP32 {:?}", vec![[1]; count]));
+    // Each row gives 1 MB. The first is split, and the second fits until it is written as JSON.
+    for (count, is_binary, status) in [(400, true, 413), (8, false, 413), (8, true, 200)] {
+        assert_eq!(server.infer_request("m", &rows(count), is_binary).await.status, status, "{count} rows");
+    }
+    assert!(server.process_status("VmHWM") < 250 << 10, "the pieces piled up");
+    server.wait_for("request_memory_bytes", 0.0).await;
+}
+
+#[tokio::test]
+async fn a_runaway_request_does_not_take_its_batch_mates_with_it() {
+    let model = "
+        input x INT64[N,1]
+        const yes BOOL true
+        most = ReduceMax(x) keepdims=0
+        y = Loop(most, yes, x) body=@body
+        output y INT64[N,1]
+        graph body
+        input turn INT64[]
+        input going BOOL[]
+        input before INT64[N,1]
+        still = Identity(going)
+        after = Abs(before)
+        output still BOOL[]
+        output after INT64[N,1]";
+    let server =
+        Server::start(&[("m", model)], &format!("{ONE_THREAD} --max-batch-size 2 {WAIT_FOREVER}")).await;
+    let runaway = tokio::spawn(server.infer("m", "x INT64 [[9000000000000]]"));
+    server.wait_for("queued_rows model=m", 1.0).await;
+    let mate = timeout(Duration::from_secs(20), server.infer("m", "x INT64 [[3]]")).await;
+    assert_eq!(mate.expect("it should not wait for the other").output(), tensor("INT64 [[3]]"));
+    assert!(!runaway.is_finished(), "it may run until its own deadline");
+}
+
+#[tokio::test]
+async fn a_graph_that_each_runner_opens_is_held_to_model_memory() {
+    let model = "
+        input at INT64[1]
+        const count INT64 [300000000]
+        table = ConstantOfShape(count)
+        found = Gather(table, at)
+        y = RandomUniformLike(found)
+        z = Add(y, found)
+        output z FP32[1]";
+    let server = Server::start(&[("m", model)], "--model-memory 64MiB").await;
+    assert_eq!(server.infer("m", "at INT64 [0]").await.status, 413);
+}

@@ -248,3 +248,17 @@ async fn idle_connections_expire_and_give_way_at_the_limit() {
     };
     tokio::join!(expire, streams, give_way);
 }
+
+#[tokio::test]
+async fn idle_connections_give_way_when_models_take_the_open_files() {
+    let names: Vec<_> = (0..30).map(|at| format!("repo/m{at}/1/model")).collect();
+    let sine = "input x FP32[N,1]\n y = Sin(x)\n output y FP32[N,1]";
+    let folder = Folder::with_models(&Vec::from_iter(names.iter().map(|name| (&name[..], sine))));
+    let arguments = format!("--nofile=128 {} serve repo", env!("CARGO_BIN_EXE_jitney"));
+    let command = folder.command(std::path::Path::new("prlimit"), &arguments);
+    let server = folder.start_command(command).await;
+    let _idle = join_all((0..40).map(|_| server.begin("GET /v2 HTTP/1.1\r\nhost: a\r\n\r\n"))).await;
+    let live = tokio::time::timeout(Duration::from_secs(40), server.get("/v2/health/live")).await;
+    assert_eq!(live.expect("a connection should give way").status, 200);
+    server.wait_for_log("cannot accept a connection").await;
+}
