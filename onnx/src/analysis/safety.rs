@@ -11,7 +11,7 @@ use crate::{
 };
 
 const SAME_SHAPE: &str = "Identity Relu LeakyRelu Sigmoid Tanh Neg Abs Exp Log Sqrt Erf Softmax LogSoftmax";
-const NO_LARGER: &str = "Flatten ReduceMean ReduceSum ReduceMax ReduceMin";
+const NO_LARGER: &str = "Flatten ReduceMean ReduceSum ReduceMax ReduceMin ArgMax";
 const ARITHMETIC: &str = "Add Sub Mul Div";
 const LARGEST_FILE: usize = 16 << 20;
 

@@ -74,6 +74,18 @@ const HEAVY: &str = "
     out = Add(d, h)";
 
 async fn rewrites(folder: &Folder, arguments: &str) -> Vec<Value> {
+    // On a busy machine, a load may run out of time before a proof has ended.
+    let is_cut_short = |it: &Value| it["proved"] == false && it["summary"].to_string().contains("too slow");
+    for _ in 0..10 {
+        let found = inspect(folder, arguments).await;
+        if !found.iter().flat_map(|model| model.as_array().unwrap()).any(is_cut_short) {
+            return found;
+        }
+    }
+    panic!("no load had time for its proofs");
+}
+
+async fn inspect(folder: &Folder, arguments: &str) -> Vec<Value> {
     let output = folder.jitney(&format!("inspect --json {arguments}")).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let lines = str::from_utf8(&output.stdout).unwrap().lines();

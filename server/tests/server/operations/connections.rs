@@ -251,7 +251,7 @@ async fn idle_connections_expire_and_give_way_at_the_limit() {
 
 #[tokio::test]
 async fn idle_connections_give_way_when_models_take_the_open_files() {
-    let names: Vec<_> = (0..30).map(|at| format!("repo/m{at}/1/model")).collect();
+    let names: Vec<_> = (0..40).map(|at| format!("repo/m{at}/1/model")).collect();
     let sine = "input x FP32[N,1]\n y = Sin(x)\n output y FP32[N,1]";
     let folder = Folder::with_models(&Vec::from_iter(names.iter().map(|name| (&name[..], sine))));
     let arguments = format!("--nofile=128 {} serve repo", env!("CARGO_BIN_EXE_jitney"));
