@@ -81,6 +81,9 @@ impl Rewriter<'_> {
         for rewrite in self.offers(&*best.program).into_iter().filter(|_| report.skipped.is_none()) {
             let mut outcome = Outcome::left_out(rewrite.name, rewrite.precision, "it failed unexpectedly");
             let attempt = || {
+                if let Err(reason) = (Budget { deadline: self.deadline }).check(Duration::ZERO) {
+                    return Some(Err(reason));
+                }
                 let program = self.build(rewrite, &*best.program, &probed.binding)?;
                 Some(self.try_variant(rewrite, program, &mut best, probed, &mut outcome))
             };

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use jitney_tensor::{
-    Dim, Signature, Tensor, TensorError, TensorSpec,
+    Dim, Signature, Tensor, TensorError, TensorSpec, element_count,
     numbers::{from_f64, to_f64},
 };
 
@@ -14,6 +14,10 @@ use crate::binding::{
 /// A short text, and a small image. The probe's made-up inputs are far smaller than those that callers send.
 const USUAL_LENGTH: usize = 32;
 const USUAL_SIDE: usize = 128;
+/// Uneven lengths differ by this, since many image models take only multiples of it.
+const LENGTH_STEP: usize = 16;
+/// Batches are made in the server's own memory, so no input may have more elements, unless the example's has.
+const MOST_ELEMENTS: usize = 16 << 20;
 
 /// How to make one row.
 #[derive(Debug, Clone, Copy)]
@@ -21,6 +25,8 @@ pub(super) struct Row {
     pub seed: u64,
     /// The size of every free axis. `None` keeps the example's.
     pub length: Option<usize>,
+    /// Whether each free axis of each input is longer than the one before.
+    pub is_uneven: bool,
     /// Whether its masks mark the second half as padding.
     pub is_padded: bool,
     pub values: Values,
@@ -35,13 +41,15 @@ pub(super) enum Values {
     Reaching(f64),
     /// One float of each input is this.
     OneFloat(f64),
+    /// A rectangle of each image and each mask is zero.
+    Hole,
     /// One integer of each input, at neither end, is beyond any table.
     BadIndex,
 }
 
 impl Row {
     pub fn ordinary(seed: u64, length: Option<usize>) -> Self {
-        Self { seed, length, is_padded: false, values: Values::Ordinary }
+        Self { seed, length, is_uneven: false, is_padded: false, values: Values::Ordinary }
     }
 }
 
@@ -95,9 +103,10 @@ impl InputMaker {
     pub fn batch(&self, rows: &[Row]) -> Result<Vec<Tensor>, TensorError> {
         let input = |at: usize| match self.axes.0[at] {
             None if self.has_rows() => Ok(self.example[at].clone()),
-            None => self.row(at, rows[0]),
+            None => self.row(at, rows[0], 1),
             Some(_) => {
-                let parts: Vec<_> = rows.iter().map(|&row| self.row(at, row)).collect::<Result<_, _>>()?;
+                let parts: Vec<_> =
+                    rows.iter().map(|&row| self.row(at, row, rows.len())).collect::<Result<_, _>>()?;
                 parts[0].join(parts[1..].iter(), 0)
             }
         };
@@ -112,7 +121,8 @@ impl InputMaker {
         (0..self.example.len()).filter(move |&at| has_rows(at) && !has_meaning(&self.signature.inputs[at]))
     }
 
-    /// Counted with the rows first. An empty cache stays empty.
+    /// Counted with the rows first. An empty cache stays empty. Only the last two count, since any before an
+    /// image's sides are its channels or frames, which a model seldom lets vary.
     fn free_axes(&self, at: usize) -> Vec<usize> {
         let (dims, batch_axis) = (self.signature.inputs[at].dims(), self.axes.0[at]);
         let others = (0..dims.len()).filter(|&axis| Some(axis) != batch_axis);
@@ -120,18 +130,26 @@ impl InputMaker {
         let is_free = |&(turned, axis): &(usize, usize)| {
             matches!(dims[axis], Dim::Free(_)) && self.example[at].shape().get(turned) > Some(&0)
         };
-        turned.filter(is_free).map(|(turned, _)| turned).collect()
+        let mut free: Vec<_> = turned.filter(is_free).map(|(turned, _)| turned).collect();
+        free.split_off(free.len().saturating_sub(2))
     }
 
     /// Its values are drawn from the example's, which keeps indices valid and floats at their scale.
-    fn row(&self, at: usize, row: Row) -> Result<Tensor, TensorError> {
+    fn row(&self, at: usize, row: Row, rows: usize) -> Result<Tensor, TensorError> {
         let (spec, example) = (&self.signature.inputs[at], &self.example[at]);
         let mut shape = example.shape().to_vec();
         if self.axes.0[at].is_some() {
             shape[0] = 1;
         }
-        self.free_axes(at).into_iter().for_each(|axis| shape[axis] = row.length.unwrap_or(shape[axis]));
-        let count: usize = shape.iter().product();
+        let earlier: usize = (0..at).map(|other| self.free_axes(other).len()).sum();
+        for (steps, axis) in (earlier..).zip(self.free_axes(at)) {
+            shape[axis] =
+                row.length.unwrap_or(shape[axis]) + if row.is_uneven { steps * LENGTH_STEP } else { 0 };
+        }
+        let count = element_count(&shape)?;
+        if count.saturating_mul(rows) > MOST_ELEMENTS.max(3 * example.len()) {
+            return Err(TensorError::Overflow { shape });
+        }
         let Some(own) = to_f64(example) else {
             let strings: Vec<_> = example.strings()?.collect();
             return Tensor::from_strings(&shape, strings.into_iter().cycle().take(count));
@@ -152,6 +170,9 @@ impl InputMaker {
                 .into_iter()
                 .for_each(|it| *it = 1e9);
         }
+        if row.values == Values::Hole && (spec.datatype.is_float() || is_mask(spec)) {
+            cut_hole(&mut values, &shape);
+        }
         from_f64(spec.datatype, &shape, values.into_iter())
     }
 }
@@ -159,6 +180,17 @@ impl InputMaker {
 /// Masks and lengths mean something, so they are not shuffled.
 fn has_meaning(spec: &TensorSpec) -> bool {
     is_mask(spec) || spec.name.to_lowercase().contains("length")
+}
+
+/// It is off centre, and starts at odd positions, so that it cuts through any tile.
+fn cut_hole(values: &mut [f64], shape: &[usize]) {
+    let &[.., height, width] = shape else { return };
+    let is_inside = |at: usize, size: usize| ((size / 8) | 1..size * 3 / 4).contains(&at);
+    for (at, value) in values.iter_mut().enumerate() {
+        if is_inside(at / width % height, height) && is_inside(at % width, width) {
+            *value = 0.0;
+        }
+    }
 }
 
 fn vary_floats(values: &mut [f64], rng: &mut Rng, how: Values) {

@@ -66,6 +66,12 @@ impl Proof<'_> {
             let odd = Some(self.maker.usual_length().map_or(13, |length| length + 1));
             cases.push(("another length", vec![padded(5, odd), Row::ordinary(6, odd)]));
             cases.push(("a length of 1", vec![Row::ordinary(7, Some(1)), Row::ordinary(8, Some(1))]));
+            let uneven = Row { is_uneven: true, ..Row::ordinary(12, self.maker.usual_length()) };
+            cases.push(("lengths that differ", vec![uneven]));
+        }
+        if self.maker.has_floats() && self.precision == Precision::Exact {
+            let holed = Row { values: Values::Hole, ..Row::ordinary(13, self.maker.usual_length()) };
+            cases.push(("a region of zeros", vec![holed]));
         }
         let mut extremes = Vec::new();
         if self.maker.has_floats() {

@@ -16,16 +16,28 @@ pub(crate) const IR_WITH_DEFAULTS: i64 = 4;
 
 /// The shapes in the main graph. Each free axis of the inputs takes thousands of unrelated sizes, so two dimensions
 /// that are equal here are the same function of those axes.
-pub(crate) struct Shapes(HashMap<Bytes, Fact>);
+pub(crate) struct Shapes {
+    /// Axes that have one name are taken to have one size, and so are unnamed axes at one position.
+    facts: HashMap<Bytes, Fact>,
+    /// The runtime does not enforce that, so here every axis has a size of its own.
+    certain: HashMap<Bytes, Fact>,
+}
 
 impl Shapes {
-    /// Axes that have one name are taken to have one size, and so are unnamed axes at one position.
     pub fn trace(graph: &Graph) -> Self {
+        Self { facts: Self::facts(graph, true), certain: Self::facts(graph, false) }
+    }
+
+    fn facts(graph: &Graph, trusts_names: bool) -> HashMap<Bytes, Fact> {
         let mut sizes = HashMap::new();
         let mut size = |(axis, dim): (usize, &Dim)| match dim.size {
             Some(size @ 0..) => Size::Fixed(size as f64),
             _ => {
-                let key = (dim.name().to_vec(), dim.name().is_empty().then_some(axis));
+                let key = (
+                    dim.name().to_vec(),
+                    dim.name().is_empty().then_some(axis),
+                    (!trusts_names).then_some(sizes.len()),
+                );
                 let seed = sizes.len() as u64;
                 sizes.entry(key).or_insert_with(|| Size::arbitrary(seed)).clone()
             }
@@ -40,21 +52,21 @@ impl Shapes {
             graph.model().ir_version() >= IR_WITH_DEFAULTS
                 || main.initializers.iter().all(|constant| constant.name != input.name)
         };
-        Self(Tracer::new(graph, Axis::Length).facts(main.inputs.iter().filter(is_given_by_callers).map(fact)))
+        Tracer::new(graph, Axis::Length).facts(main.inputs.iter().filter(is_given_by_callers).map(fact))
     }
 
     /// `None` if not even the rank is known.
     pub fn dims(&self, name: &[u8]) -> Option<&[Size]> {
-        self.0.get(name)?.dims()
+        self.facts.get(name)?.dims()
     }
 
     /// The elements of a small tensor that is made from constants and shapes.
     pub fn values(&self, name: &[u8]) -> Option<&[Size]> {
-        self.0.get(name)?.list()
+        self.facts.get(name)?.list()
     }
 
     /// As [`values`](Self::values), if they are the same in every run.
     pub fn integers(&self, name: &[u8]) -> Option<Vec<i64>> {
-        self.values(name)?.iter().map(|value| Some(value.fixed()? as i64)).collect()
+        self.certain.get(name)?.list()?.iter().map(|value| Some(value.fixed()? as i64)).collect()
     }
 }

@@ -11,6 +11,7 @@
 mod affine;
 mod convolution;
 mod neighbours;
+mod noise;
 mod size;
 mod values;
 
@@ -37,7 +38,12 @@ pub(crate) fn apply(graph: &Graph) -> Option<Graph> {
 pub(crate) fn rewrite_for(graph: &Graph, target: Target) -> Option<Graph> {
     let mut builder = Builder::new(graph)?;
     // This spares other models the copying of their weights.
-    graph.main().nodes.iter().find(|node| convolution::may_suit_winograd(&builder, node))?;
+    let suited: Vec<_> =
+        graph.main().nodes.iter().filter(|node| convolution::may_suit_winograd(&builder, node)).collect();
+    let sensitive = noise::sensitive_values(graph.main());
+    if suited.is_empty() || suited.iter().any(|node| sensitive.contains(node.output(0))) {
+        return None;
+    }
 
     let mut values = Values::new(graph.main(), target);
     let mut layers = convolution::Layers { weights: HashMap::new(), winograd_layers: 0 };

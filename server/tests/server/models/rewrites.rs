@@ -122,6 +122,9 @@ async fn one_token_is_computed_only_where_no_other_is_read() {
                                      n = Gather(f, one)\n y = Mul(g, n)"), true),
         ("folded", graph("const rows INT64 [-1,4]\n s = Shape(x)\n m = Reshape(x, rows)\n p = Gemm(m, w, gain)
                           h = Reshape(p, s)", FIRST), true),
+        // Two axes with one name may still differ, so their difference is not the first position.
+        ("offset", graph(product, "input t FP32[N,L,4]\n a = Shape(x)\n b = Shape(t)\n d = Sub(a, b)\n i = Gather(d, one)
+                                   y = Gather(h, i) axis=1"), false),
         ("second", graph(product, "y = Gather(h, one) axis=1"), false),
         ("two_tokens", graph(product, "y = Slice(h, at0, at2, at1)"), false),
         ("both_ends", graph(product, "a = Gather(h, zero) axis=1\n b = Gather(h, minus) axis=1\n y = Add(a, b)"), false),
@@ -304,4 +307,37 @@ async fn int8_passes_its_proof_and_is_tried_only_when_asked_for() {
     assert_eq!(rewrites(&folder, "m.onnx").await, [json!([])]);
     let found = rewrites(&folder, "m.onnx --precision int8").await.remove(0);
     assert_eq!((&found[0]["name"], &found[0]["proved"]), (&json!("int8"), &json!(true)), "{found}");
+}
+
+#[tokio::test]
+async fn convolutions_whose_zeros_matter_stay_direct() {
+    let model = |ending: &str| {
+        format!(
+            "input x FP32[N,16,16,16]\n const w FP32 {}\n const zero FP32 0\n a = Conv(x, w) pads=[1,1,1,1]\n {ending}
+             output y FP32[?]",
+            numbers(&[16, 16, 3, 3], 1)
+        )
+    };
+    let cases = [
+        ("compared", model("e = Equal(a, zero)\n y = Where(e, x, a)"), false),
+        ("divisor", model("l = ReduceL2(a) axes=[1]\n y = Div(a, l)"), false),
+        ("pooled", model("p = GlobalAveragePool(a)\n l = ReduceL2(p) axes=[1]\n y = Div(p, l)"), true),
+    ];
+    for (name, text, is_tried) in cases {
+        let found = rewrites(&Folder::with_models(&[("m", text)]), "m.onnx").await.remove(0);
+        assert_eq!(found[0]["name"] == "winograd", is_tried, "{name}: {found}");
+    }
+}
+
+#[tokio::test]
+async fn the_proof_of_a_graph_with_many_free_axes_takes_little_memory() {
+    let video = "input x FP32[N,F,C,H,W]\n const w FP32 [[1, 2]]\n const zero INT64 0\n const last INT64 [2]
+         m = ReduceMean(x) axes=[2,3,4] keepdims=0\n u = Unsqueeze(m, last)\n p = MatMul(u, w)
+         y = Gather(p, zero) axis=1\n output y FP32[N,2]";
+    let folder = Folder::with_models(&[("m", video)]);
+    let arguments = format!("--data={} {} serve m.onnx", 1900 << 20, env!("CARGO_BIN_EXE_jitney"));
+    let command = folder.command(std::path::Path::new("prlimit"), &arguments);
+    let server = folder.start_command(command).await;
+    assert_contains(&server.banner, "`one token`");
+    assert!(server.process_status("VmHWM") < 400 << 10);
 }
