@@ -3,6 +3,7 @@
 use std::{pin::Pin, time::Instant};
 
 use jitney_batcher::{BoxError, Reply};
+use jitney_engine::{Fault, FaultKind};
 use jitney_tensor::{SignatureError, Tensor};
 
 use crate::{binding::Hold, tasks::Part};
@@ -46,4 +47,12 @@ pub enum CallError {
     Inputs(#[from] SignatureError),
     #[error(transparent)]
     Batcher(#[from] jitney_batcher::Error),
+}
+
+impl CallError {
+    /// Whether this call, by itself, ended its model's process.
+    pub fn is_a_crash(&self) -> bool {
+        let Self::Batcher(jitney_batcher::Error::Function(error)) = self else { return false };
+        error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Crash)
+    }
 }

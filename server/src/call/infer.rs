@@ -13,6 +13,7 @@ use std::{
 use jitney_models::{Call, CallError, Inputs, Meter};
 use jitney_tensor::Tensor;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use crate::{
     base::{
@@ -23,6 +24,9 @@ use crate::{
     },
     state::served::ServedModel,
 };
+
+/// Finding the request that crashed a batch costs several new processes, so its sender must not retry at once.
+const CRASH_REPLY_DELAY: Duration = Duration::from_millis(250);
 
 /// The protocol, start time and deadline of one request.
 #[derive(Debug, Clone, Copy)]
@@ -90,7 +94,12 @@ impl ServedModel {
                 hold,
                 meter: pieces.as_ref().map(meter),
             };
-            let reply = self.model.servable().infer(call).await.map_err(|error| self.failure(error))?;
+            let reply = self.model.servable().infer(call).await;
+            if reply.as_ref().is_err_and(CallError::is_a_crash) {
+                // The timer is boxed, or every request's future would have room for it.
+                Box::pin(sleep(CRASH_REPLY_DELAY)).await;
+            }
+            let reply = reply.map_err(|error| self.failure(error))?;
 
             let batch = BatchInfo::of(&reply, rows);
             let size = lease.bytes().max(reply.outputs.iter().map(|output| output.bytes().len()).sum());

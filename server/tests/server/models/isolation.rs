@@ -18,7 +18,9 @@ async fn a_request_that_crashes_its_model_fails_alone() {
         let server = Server::start(&[("m", DIVIDE.replace("INT64", datatype))], &flags).await;
         let pairs = [(6, 3), (lowest, -1), (9, -1)];
         let ask = |(a, b)| server.infer("m", &format!("a {datatype} [[{a}]]; b {datatype} [[{b}]]"));
+        let started = std::time::Instant::now();
         let replies = join_all(pairs.map(ask)).await;
+        assert!(started.elapsed() >= Duration::from_millis(250), "the crash's sender should be held back");
         for (at, quotient) in [(0, 2), (2, -9)] {
             assert_eq!(replies[at].output(), tensor(&format!("{datatype} [[{quotient}]]")));
         }

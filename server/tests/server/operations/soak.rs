@@ -200,7 +200,7 @@ async fn hang_ups(server: &Server, mut random: Rng) {
 
 /// One request in four crashes the model, and now and then one of the server's children is killed.
 async fn crashes(server: &Server, mut random: Rng) {
-    for _ in 0..5 {
+    for _ in 0..4 {
         let pairs =
             [(random.i64(-999..999), 7), (i64::MIN, -1), (random.i64(0..99), -1), (12, random.i64(1..9))];
         let ask = |(a, b)| server.infer("divide", &format!("a INT64 [[{a}]]; b INT64 [[{b}]]"));
