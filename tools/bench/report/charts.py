@@ -29,10 +29,11 @@ GREY = "#6e7781"
 def draw_throughput(rows: dict[str, dict[str, list[Run]]]) -> None:
     figure = new_figure(2.0 * len(rows) + 1.2, 2.6)
     figure.supxlabel("Requests per second over REST: the median and range of the rounds", color=GREY, size=9)
-    names = list(LAUNCHERS)
-    colors = ["#b4bcc6" if name in PEERS else "#0072b2" for name in names]
+    shown = [name for name in LAUNCHERS if any(name in runs for runs in rows.values())]
     panels = figure.subplots(1, len(rows), sharey=True, squeeze=False)[0]
     for panel, (title, runs) in zip(panels, rows.items(), strict=True):
+        names = [name for name in shown if name in runs]
+        colors = ["#b4bcc6" if name in PEERS else "#0072b2" for name in names]
         each = [rates(runs[name]) for name in names]
         panel.barh(names, list(map(median, each)), color=colors)
         panel.hlines(names, list(map(min, each)), list(map(max, each)), color="#1c2127", linewidth=1)

@@ -15,19 +15,21 @@ from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
 from tools.bench.steps.duels import TRITON
 from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
 from tools.bench.texts import TEXT_WORKLOADS
+from tools.bench.steps.targets import RACES
 from tools.bench.workloads import WORKLOADS
 from tools.harness.measuring import duration, table
 from tools.harness.paths import ROOT
 
 PAGE = ROOT / "docs/performance.md"
 BLOCK = re.compile(r"<!-- (\w+) -->.*?<!-- /\1 -->", re.DOTALL)
+CHARTED = ["resnet18", "cross-encoder", "minilm-int8", "tiny", "mlp"]
 
 Result = dict[str, Any]
 
 
 def write_report(results: Result) -> None:
     PAGE.write_text(filled(PAGE.read_text(), results))
-    draw_throughput({it.title: results["measured"][name]["rest"] for name, it in WORKLOADS.items()})
+    draw_throughput({RACES[name].workload.title: results["targets"][name]["saturated"] for name in CHARTED})
     draw_floods(results["overload"]["flood"]["runs"])
 
 
@@ -72,7 +74,13 @@ def machine(results: Result) -> str:
 
 def peers(results: Result) -> str:
     measured, duels = results["measured"], results["duels"]
-    rows = {it.title: measured[name]["rest"] for name, it in WORKLOADS.items()}
+    rows = {}
+    for name, workload in WORKLOADS.items():
+        # The table of targets has the peers that it raced, so only the others are shown here.
+        raced = results["targets"].get(name, {}).get("saturated", {})
+        if TRITON not in raced:
+            runs = measured[name]["rest"]
+            rows[workload.title] = {it: runs[it] for it in (DEFAULTS, TRITON)} if "mosec" in raced else runs
     rows |= {f"{name}, gRPC": measured[name]["grpc"] for name in ("tiny", "mlp")}
     rows |= {name: duel["runs"] for name, duel in duels.items() if name.startswith("image")}
 
