@@ -14,8 +14,8 @@ from tools.bench.rounds import NO_SERVER, rates
 from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
 from tools.bench.steps.duels import TRITON
 from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
-from tools.bench.texts import TEXT_WORKLOADS
 from tools.bench.steps.targets import RACES
+from tools.bench.texts import TEXT_WORKLOADS
 from tools.bench.workloads import WORKLOADS
 from tools.harness.measuring import duration, table
 from tools.harness.paths import ROOT
