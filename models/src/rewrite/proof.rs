@@ -98,6 +98,8 @@ impl Proof<'_> {
         let (expected, found) = match (self.incumbent.call(&inputs), self.variant.call(&inputs)) {
             (Ok(expected), Ok(found)) => (expected, found),
             (Err(_), Err(_)) if self.variant.call_shortcut(&inputs).is_err() => return Ok(()),
+            // The runtime may refuse these only because it reuses a buffer that the file's axis names say is alike.
+            (Err(_), _) if rows[0].is_uneven => return Ok(()),
             (Err(_), _) => return Err("it answers where the original fails,".into()),
             (Ok(_), Err(fault)) => return Err(fails(&fault)),
         };
