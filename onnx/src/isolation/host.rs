@@ -13,7 +13,7 @@ use jitney_engine::{
 };
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
-use super::threads::HeldThreads;
+use super::{alignment::with_aligned_weights, threads::HeldThreads};
 use crate::{
     Graph,
     library::Runtime,
@@ -113,6 +113,7 @@ impl OnnxHost {
             seen(&OnnxSession::open(&self.runtime, saving(), original.source(), Device::Cpu).ok()?);
 
         let graph = Graph::new(fs::read(folder.join(OPTIMIZED_GRAPH)).ok()?.into());
+        let graph = with_aligned_weights(&graph, &fs::File::open(folder.join(OPTIMIZED_WEIGHTS)).ok()?)?;
         let saved = Form { graph, weights: Some(folder.into()), is_optimized: true };
         let (session, _) = saved.open(&self.runtime, Device::Cpu, 1).ok()?;
         (seen(&session) == expected).then_some(saved)

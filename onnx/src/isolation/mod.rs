@@ -1,5 +1,6 @@
 //! Where a graph runs: in child processes, or in the server's own if it is small and safe.
 
+mod alignment;
 mod host;
 mod in_server;
 mod threads;

@@ -317,3 +317,29 @@ async fn a_graph_that_each_runner_opens_is_held_to_model_memory() {
     let server = Server::start(&[("m", model)], "--model-memory 64MiB").await;
     assert_eq!(server.infer("m", "at INT64 [0]").await.status, 413);
 }
+
+#[tokio::test]
+async fn weights_of_odd_sizes_can_be_shared() {
+    // The model is large enough for its weights to be saved, and the product's lie between two of odd sizes.
+    let [before, flat, after] = [1_100_001, 4096, 1025].map(|count| vec![1; count]);
+    let model = format!(
+        "
+        input x FP32[N,64]
+        input at INT64[N,1]
+        const square INT64 [64,64]
+        const before FP32 {before:?}
+        const flat FP32 {flat:?}
+        const after FP32 {after:?}
+        w = Reshape(flat, square)
+        a = Gather(before, at)
+        shifted = Add(x, a)
+        product = MatMul(shifted, w)
+        b = Gather(after, at)
+        y = Add(product, b)
+        output y FP32[N,64]"
+    );
+    let server = Server::start(&[("m", model)], "").await;
+    assert_eq!(server.metric("model_crashes_total").await, 0.0);
+    let reply = server.infer("m", &format!("x FP32 [{:?}]; at INT64 [[0]]", [1; 64])).await;
+    assert_eq!(reply.output(), tensor(&format!("FP32 [{:?}]", [129; 64])));
+}
