@@ -34,6 +34,10 @@ impl Fault {
         Self::new(FaultKind::Other, message)
     }
 
+    pub(crate) fn cannot_start(error: &std::io::Error) -> Self {
+        Self::other(format_args!("no process can be started for it: {error}"))
+    }
+
     pub(crate) fn past_model_memory(limit: u64) -> Self {
         let message = format!("the run needs more than the `model_memory` of {}", ByteSize(limit));
         Self::new(FaultKind::OutOfMemory, message)

@@ -71,7 +71,7 @@ impl Loader<'_> {
         let mut sessions = Sessions::new(probed.binding.clone());
         sessions.on_idle_cores = lone_caller_threads.map(|threads| open(0, threads)).transpose()?;
         for worker in (1..self.placement.workers).filter(|_| self.placement.is_on_gpu()) {
-            sessions.of_later_workers.push(open(worker, self.placement.session_threads())?);
+            sessions.of_later_workers.push(open(worker, self.placement.intra_op)?);
         }
         Ok(sessions)
     }

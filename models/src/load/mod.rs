@@ -89,7 +89,7 @@ impl Loader<'_> {
 
     /// Opens the first worker's session, and gives it the `captured_inputs`.
     fn open(&self, program: &dyn Program) -> Result<Binding, LoadError> {
-        let session = program.open(self.placement.device_of(0), self.placement.session_threads());
+        let session = program.open(self.placement.device_of(0), self.placement.intra_op);
         let session = session.map_err(|fault| self.failed(fault))?;
         session.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let inputs = [&session.signature().inputs, session.optional_inputs()].concat();
@@ -115,7 +115,7 @@ impl Loader<'_> {
                 .unwrap_or(CostCurve::most_rows(binding.is_on_gpu())),
             samples: &samples,
             pad_values: &given_inputs::pad_values(binding.signature(), config.pad_values.as_ref())?,
-            threads: self.placement.session_threads(),
+            threads: self.placement.intra_op,
         };
         Ok(probe.run(program, binding))
     }

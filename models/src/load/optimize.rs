@@ -36,7 +36,7 @@ impl Loader<'_> {
                 .or_else(|| self.listed_outputs(probed.binding.signature())),
             pad_values: &given_inputs::pad_values(probed.binding.signature(), config.pad_values.as_ref())?,
             batch_size: config.settings.given_batch_size().unwrap_or(CostCurve::most_rows(false)),
-            threads: self.placement.session_threads(),
+            threads: self.placement.intra_op,
             lone_caller_threads: &|probed| {
                 self.placement.for_lone_caller.filter(|_| gains_from_idle_cores(probed))
             },

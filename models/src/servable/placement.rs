@@ -65,11 +65,6 @@ impl Placement {
         self.devices[worker % self.devices.len()]
     }
 
-    /// The threads of one run, with the one that starts it.
-    pub(crate) fn session_threads(&self) -> usize {
-        self.intra_op
-    }
-
     /// How many runs may want helper threads at once.
     pub(crate) fn threaded_runs(&self) -> usize {
         if self.intra_op > 1 { self.workers } else { 1 }
@@ -117,7 +112,7 @@ mod tests {
             let cuda = |numbers: &[u16]| Vec::from_iter(numbers.iter().copied().map(Device::Cuda));
             let found = place(&cuda(gpus), workers, None, 64);
             assert_eq!(Vec::from_iter((0..found.workers).map(|it| found.device_of(it))), cuda(expected));
-            assert_eq!((found.session_threads(), found.for_lone_caller, found.spare_workers), (1, None, 0));
+            assert_eq!((found.intra_op, found.for_lone_caller, found.spare_workers), (1, None, 0));
         }
     }
 }

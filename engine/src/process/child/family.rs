@@ -69,9 +69,7 @@ impl Family {
                 // A panic must not unwind into the parent's loop, which would end the parent's other children.
                 system::exit(catch_unwind(AssertUnwindSafe(life)).map_or(101, |()| 0));
             }
-            Err(error) => {
-                self.refuse(Fault::other(format_args!("no process can be started for it: {error}")))
-            }
+            Err(error) => self.refuse(Fault::cannot_start(&error)),
         }
     }
 

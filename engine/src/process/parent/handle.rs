@@ -125,7 +125,7 @@ pub(super) fn within(timeout: Duration) -> impl FnMut() -> Option<()> {
 }
 
 pub(super) fn cannot_start<T>(error: io::Error) -> Stop<T> {
-    Stop::Failed(Fault::other(format_args!("no process can be started for it: {error}")))
+    Stop::Failed(Fault::cannot_start(&error))
 }
 
 pub(super) fn crashed_while_opening(ending: Ending) -> Fault {
