@@ -185,6 +185,7 @@ fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigE
             Some(Duration::ZERO) => Duration::MAX,
             given => given.unwrap_or(DEFAULT_LOAD_TIMEOUT),
         },
+        python: stack.path(PYTHON),
         text: TextConfig::resolve(stack),
         origins: stack.origins(),
         pad_values: constants(PAD_VALUES),

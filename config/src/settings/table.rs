@@ -138,6 +138,9 @@ settings! {
     PRECISION: "precision", Queue, Kind::Choice(&["exact", "int8"]),
         "int8 quantises products at load where that is faster, which changes answers [default: exact]";
 
+    PYTHON: "python", Queue, Kind::Program,
+        "The interpreter of Python models [default: that of the environment that holds jitney, else python3]";
+
     REQUEST_TIMEOUT: "request_timeout", Queue, Kind::Duration,
         "The longest that a request may go without progress; one that is expected to is refused at once [default: 30s]";
     LOAD_TIMEOUT: "load_timeout", Queue, Kind::Duration,

@@ -80,6 +80,7 @@ pub struct QueueConfig {
     /// Its pool's. `None` follows from the machine's memory.
     pub model_memory: Option<u64>,
     pub load_timeout: Duration,
+    pub python: Option<PathBuf>,
     pub text: TextConfig,
     pub origins: Origins,
 }

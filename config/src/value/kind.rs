@@ -29,6 +29,8 @@ pub(crate) enum Kind {
     BooleanOrAuto,
     Name,
     Path,
+    /// A path, or a bare name that is looked up on the `PATH`.
+    Program,
     Choice(&'static [&'static str]),
     Devices,
     VersionPolicy,
@@ -79,8 +81,10 @@ impl Kind {
             Self::Name if raw.is_str() && !text.is_empty() && !text.contains(char::is_control) => {
                 Value::Name(text)
             }
-            Self::Path if raw.is_str() && !text.is_empty() => Value::Path(base.join(text)),
-            Self::Name | Self::Path => return None,
+            Self::Path | Self::Program if !raw.is_str() || text.is_empty() => return None,
+            Self::Program if !text.contains('/') => Value::Path(text.into()),
+            Self::Path | Self::Program => Value::Path(base.join(text)),
+            Self::Name => return None,
             Self::Choice(words) => Value::Choice(words.iter().position(|known| *known == word)?),
             Self::Devices => Value::Devices(Device::parse_list(&word)?),
             Self::VersionPolicy => Value::VersionPolicy(VersionPolicy::parse(&word)?),
@@ -106,6 +110,7 @@ impl Kind {
             Self::Boolean | Self::Switch => "true or false".into(),
             Self::BooleanOrAuto => "true, false or auto".into(),
             Self::Path => "the path of a file".into(),
+            Self::Program => "the name or the path of a program".into(),
             Self::Name => "a string that is not empty".into(),
             Self::Choice(words) => words.join(" or "),
             Self::Constants => {
@@ -126,6 +131,7 @@ impl Kind {
             Self::Boolean | Self::Switch => "BOOL",
             Self::BooleanOrAuto => "BOOL|auto",
             Self::Path => "FILE",
+            Self::Program => "PROGRAM",
             Self::Name => "NAME",
             Self::VersionPolicy => "POLICY",
             Self::Constants => "NAME=VALUE,...",

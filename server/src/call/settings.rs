@@ -95,6 +95,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("load_timeout", config.origins.of("load_timeout").map(|_| time(config.load_timeout)), DEFAULT),
         ("latency_target", settings.latency_target.map(time), DEFAULT),
         ("sample_inputs", samples.map(|path| path.display().to_string().into()), DEFAULT),
+        ("python", config.python.as_ref().map(|path| path.display().to_string().into()), DEFAULT),
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
         ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
