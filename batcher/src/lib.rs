@@ -42,6 +42,6 @@ pub use jitney_tensor::{DataType, Element, Strings, Tensor, TensorError, Unknown
 pub use policy::Limits;
 pub use runtime::{Backlog, Pool, Queue, QueueBuilder, ReplyFuture};
 pub use types::{
-    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, PaddingPolicy, Reason,
-    Reply, Request, Settings, SettingsError, SetupError, TimeLimit,
+    BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, Outlook, PaddingPolicy,
+    Reason, Reply, Request, Settings, SettingsError, SetupError, TimeLimit,
 };

@@ -19,7 +19,10 @@ pub use jitney_onnx::{library as runtime, serve_models};
 pub use load::LoadError;
 pub use probe::{Decision, Verdict};
 pub use rewrite::{Difference, Gain, Outcome, Rewrites};
-pub use servable::{Answer, Call, CallError, Inputs, Meter, Model, Placement, Servable, usable_cores};
+pub use servable::{
+    Answer, Budget, Call, CallError, Callee, Directory, Finder, Inputs, Meter, Model, Placement, Queued,
+    Reply, Servable, StepTiming, usable_cores,
+};
 pub use tasks::{
     Part,
     text::{Chosen, ChosenBy, TextModel, TextRequest, TextTask},

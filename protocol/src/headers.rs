@@ -11,6 +11,8 @@ pub const SERVER_TIMING: &str = "server-timing";
 pub const JSON_LENGTH: &str = "inference-header-content-length";
 pub const GRPC_TIMEOUT: &str = "grpc-timeout";
 
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
 /// Reads digits and a unit, as in `150m`.
 pub fn grpc_timeout(header: &[u8]) -> Option<Duration> {
     let (unit, digits) = header.split_last()?;
@@ -28,7 +30,6 @@ pub fn grpc_timeout(header: &[u8]) -> Option<Duration> {
 
 /// A model's name as one segment of a URL's path. The result needs no quoting in a shell.
 pub fn path_segment(name: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(name, RESERVED).to_string()
 }
 
@@ -43,14 +44,23 @@ impl Timing {
     /// As in `queue;dur=0.120, compute;dur=3.500`: milliseconds, to the microsecond.
     pub fn to_header(self) -> String {
         let mut header = String::with_capacity(48);
-        for (name, duration) in [("queue;dur=", self.queue), (", compute;dur=", self.compute)] {
-            let micros = duration.as_micros() as u64;
-            header.push_str(name);
-            header.push_str(itoa::Buffer::new().format(micros / 1000));
-            header.push('.');
-            header.push_str(&itoa::Buffer::new().format(1000 + micros % 1000)[1..]);
-        }
+        push_millis(&mut header, "queue;dur=", self.queue);
+        push_millis(&mut header, ", compute;dur=", self.compute);
         header
+    }
+
+    /// Adds a pipeline's step, as in `, step1;desc=bert;dur=3.700;queue=0.120;compute=3.500;batch=8`.
+    pub fn push_as_step(self, header: &mut String, number: usize, model: &str, took: Duration, batch: usize) {
+        const LONGEST_NAME: usize = 48;
+        header.reserve(64 + LONGEST_NAME);
+        header.extend([", step", itoa::Buffer::new().format(number), ";desc="]);
+        let end = header.len() + LONGEST_NAME;
+        header.extend(utf8_percent_encode(model, RESERVED));
+        header.truncate(end);
+        push_millis(header, ";dur=", took);
+        push_millis(header, ";queue=", self.queue);
+        push_millis(header, ";compute=", self.compute);
+        header.extend([";batch=", itoa::Buffer::new().format(batch)]);
     }
 
     pub fn from_header(header: &str) -> Option<Self> {
@@ -60,6 +70,14 @@ impl Timing {
         };
         Some(Self { queue: duration("queue;dur=")?, compute: duration("compute;dur=")? })
     }
+}
+
+fn push_millis(header: &mut String, prefix: &str, duration: Duration) {
+    let micros = duration.as_micros() as u64;
+    header.push_str(prefix);
+    header.push_str(itoa::Buffer::new().format(micros / 1000));
+    header.push('.');
+    header.push_str(&itoa::Buffer::new().format(1000 + micros % 1000)[1..]);
 }
 
 #[cfg(test)]
@@ -78,6 +96,11 @@ mod tests {
     fn timing_is_in_milliseconds() {
         let timing = Timing { queue: Duration::from_micros(7), compute: Duration::from_micros(1_203_500) };
         assert_eq!(timing.to_header(), "queue;dur=0.007, compute;dur=1203.500");
-        assert_eq!(Timing::from_header(&timing.to_header()), Some(timing));
+        let mut header = timing.to_header();
+        timing.push_as_step(&mut header, 2, "é, queue;dur=1", Duration::from_secs(2), 8);
+        let step =
+            ", step2;desc=%C3%A9%2C%20queue%3Bdur%3D1;dur=2000.000;queue=0.007;compute=1203.500;batch=8";
+        assert_eq!(header, timing.to_header() + step);
+        assert_eq!(Timing::from_header(&header), Some(timing));
     }
 }

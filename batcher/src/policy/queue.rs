@@ -15,16 +15,22 @@ use super::entry::{Arrival, Entry};
 use super::lane::{BatchFormer, Hurry};
 use super::lanes::Lanes;
 use crate::cost::{Forecast, Run, duration};
-use crate::types::{Batch, DEFAULT_LEVEL, Error, Heuristic, Level, Reason, Ticket};
+use crate::types::{Batch, Error, Heuristic, Level, Outlook, Reason, Ticket, TimeLimit};
 
 /// Before it refuses a request, a queue looks for callers that have gone, at most this often.
 const DISCARD_INTERVAL: Duration = Duration::from_millis(10);
+/// Follow-ups may overfill a queue by this many rows, which is what a queue before it holds by default.
+const ROOM_FOR_FOLLOW_UPS: usize = 8192;
 
 pub(super) struct BatchQueue {
     pub config: QueuePolicy,
     pub lanes: Lanes,
     /// A closed queue refuses new requests, and runs the waiting ones without delay.
     pub is_closed: bool,
+    /// Whether it still admits follow-ups though it is closed.
+    pub is_winding_down: bool,
+    /// Whether the latest request was refused for overload, or would have been if it were no follow-up.
+    pub is_overloaded: bool,
     /// The requests that have expired or whose callers have gone. The scheduler takes them after each event.
     pub discarded: Vec<Entry>,
     forecast: Forecast,
@@ -64,6 +70,8 @@ impl BatchQueue {
             ceiling: Ceiling::NONE,
             setbacks: Setbacks::default(),
             is_closed: false,
+            is_winding_down: false,
+            is_overloaded: false,
             discarded: Vec::new(),
             admission: Admission::default(),
             concurrency: Concurrency::default(),
@@ -100,15 +108,21 @@ impl BatchQueue {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.is_closed && self.rows() == 0 && self.running_batches() == 0
+        self.is_closed && !self.is_winding_down && self.rows() == 0 && self.running_batches() == 0
     }
 
     pub fn push(&mut self, now: Instant, arrival: Arrival, pool: PoolLoad) -> Result<(), Error> {
         let (key, mut entry) = arrival;
         let time_to_deadline = entry.first.request.deadline.map(|at| at - now);
-        let request = NewRequest { totals: entry.totals, level: entry.rank.level, time_to_deadline };
+        let (level, is_follow_up) = (entry.rank.level, entry.first.request.is_follow_up);
+        let request = NewRequest { totals: entry.totals, level, time_to_deadline, is_follow_up };
         self.config.check_size(entry.tasks())?;
-        entry.predicted = self.admit(now, &request, pool)?;
+        let verdict = self.admit(now, &request, pool);
+        self.is_overloaded = verdict.as_ref().is_err_and(Error::is_overload);
+        entry.predicted = match verdict {
+            Err(refusal) if is_follow_up && self.may_overrule(&refusal, &request) => None,
+            verdict => verdict?,
+        };
         self.last_serial += 1;
         entry.rank.serial = self.last_serial;
         self.lanes.push(key, entry, &self.config);
@@ -116,12 +130,22 @@ impl BatchQueue {
         Ok(())
     }
 
-    /// Says whether a request of one row, with no priority and no deadline, would be admitted.
-    pub fn check(&mut self, now: Instant, pool: PoolLoad) -> Result<(), Error> {
-        let one_row = Amount { tasks: 1, rows: 1, ..Amount::default() };
-        let totals = Totals { requests: 1, whole: one_row, next_batch: one_row };
-        let request = NewRequest { totals, level: DEFAULT_LEVEL, time_to_deadline: None };
-        self.admit(now, &request, pool).map(drop)
+    /// Whether a follow-up is admitted in spite of this refusal.
+    fn may_overrule(&self, refusal: &Error, follow_up: &NewRequest) -> bool {
+        let is_hopeless = matches!(refusal, Error::WouldBeLate { limit: TimeLimit::Deadline, .. });
+        let room =
+            self.config.limits.capacity.saturating_add(ROOM_FOR_FOLLOW_UPS).saturating_sub(self.rows());
+        refusal.is_overload() && !is_hopeless && follow_up.totals.whole.rows <= room
+    }
+
+    /// Says whether a request of one row with no deadline would be admitted, and what it could expect.
+    pub fn check(&mut self, now: Instant, level: Level, pool: PoolLoad) -> Result<Outlook, Error> {
+        let request = NewRequest::one_row(level);
+        self.admit(now, &request, pool)?;
+        let Self { config, forecast, lanes, ceiling, .. } = &*self;
+        let slowdown = self.aging.slowdown(level);
+        let load = QueueLoad { config, forecast, lanes, ceiling: *ceiling, pool, slowdown };
+        Ok(self.admission.outlook(&request, &load))
     }
 
     fn admit(&mut self, now: Instant, new: &NewRequest, pool: PoolLoad) -> Result<Option<Duration>, Error> {
@@ -129,7 +153,7 @@ impl BatchQueue {
         loop {
             let (config, forecast, lanes) = (&self.config, &self.forecast, &self.lanes);
             let (capacity, ceiling) = (config.limits.capacity, self.ceiling);
-            let verdict = if self.is_closed {
+            let verdict = if self.is_closed && !(self.is_winding_down && new.is_follow_up) {
                 Err(Error::Closed)
             } else if self.rows() > 0 && new.totals.whole.rows > capacity.saturating_sub(self.rows()) {
                 Err(Error::QueueFull { capacity })

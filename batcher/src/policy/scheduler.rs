@@ -16,7 +16,7 @@ use super::entry::{Arrival, Entry};
 use super::queue::BatchQueue;
 use super::workers::{LONG_RUN, Running, Workers};
 use crate::cost::duration;
-use crate::types::{Batch, Error, Ticket};
+use crate::types::{Batch, Error, Level, Outlook, Ticket};
 
 /// A pool counts as shared for this long after a request found another queue's batch running.
 const SHARED_FOR: Duration = Duration::from_secs(5);
@@ -110,10 +110,15 @@ impl<C: Clone> Scheduler<C> {
         Ok(self.due_of(queue, now))
     }
 
-    /// Says whether a request of one row, with no priority and no deadline, would be admitted.
-    pub fn check(&mut self, id: QueueId, now: Instant) -> Result<(), Error> {
+    /// Whether the latest request found the queue overloaded.
+    pub fn is_overloaded(&self, id: QueueId) -> bool {
+        self.queues[id].as_ref().is_some_and(|member| member.queue.is_overloaded)
+    }
+
+    /// Says whether a request of one row with no deadline would be admitted, and what it could expect.
+    pub fn check(&mut self, id: QueueId, now: Instant, level: Level) -> Result<Outlook, Error> {
         let pool = self.load_beside(id, now)?;
-        self.change(id, |member| member.queue.check(now, pool)).unwrap_or(Err(Error::Closed))
+        self.change(id, |member| member.queue.check(now, level, pool)).unwrap_or(Err(Error::Closed))
     }
 
     fn load_beside(&self, id: QueueId, now: Instant) -> Result<PoolLoad, Error> {
@@ -248,7 +253,14 @@ impl<C: Clone> Scheduler<C> {
 
     /// Closes one queue. It is removed once its last batch has run.
     pub fn close(&mut self, id: QueueId) {
-        self.change(id, |member| member.queue.is_closed = true);
+        self.change(id, |Member { queue, .. }| (queue.is_closed, queue.is_winding_down) = (true, false));
+    }
+
+    /// Closes every queue to all but follow-ups.
+    pub fn wind_down(&mut self) {
+        for Member { queue, .. } in self.queues.iter_mut().flatten().map(Box::as_mut) {
+            queue.is_winding_down |= !std::mem::replace(&mut queue.is_closed, true);
+        }
     }
 
     pub fn close_all(&mut self) {

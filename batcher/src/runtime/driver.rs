@@ -82,7 +82,8 @@ impl Driver {
         (state.phase == Phase::Open).then(|| state.scheduler.add(config, executor))
     }
 
-    pub fn push(&self, queue: QueueId, now: Instant, arrival: Arrival) -> Result<(), Error> {
+    /// Also says whether the queue is overloaded.
+    pub fn push(&self, queue: QueueId, now: Instant, arrival: Arrival) -> (Result<(), Error>, bool) {
         let expires = arrival.1.first.ticket.expires();
         let mut state = self.lock();
         let due = state.scheduler.push(queue, now, arrival);
@@ -90,8 +91,9 @@ impl Driver {
             state.timekeeper_alarm = expires;
             self.timekeeper.unpark();
         }
+        let is_overloaded = state.scheduler.is_overloaded(queue);
         self.unlock(state, *due.as_ref().unwrap_or(&None));
-        due.map(drop)
+        (due.map(drop), is_overloaded)
     }
 
     pub fn has_callers(&self) -> bool {

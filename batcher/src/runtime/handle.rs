@@ -12,7 +12,9 @@ use std::{
 use super::{driver::Driver, execute::Executor};
 use crate::cost::CostCurve;
 use crate::policy::{Arrival, Entry, Limits, QueueId};
-use crate::types::{Error, LaneKey, Reply, Request, Task, TaskSize, Tensor, Ticket, TimeLimit, sync};
+use crate::types::{
+    Error, LaneKey, Outlook, Reply, Request, Task, TaskSize, Tensor, Ticket, TimeLimit, level_of, sync,
+};
 
 pub(crate) type EmptyOutputs = Box<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
@@ -26,7 +28,7 @@ pub(crate) struct Handle {
     pub driver: Arc<Driver>,
     pub id: QueueId,
     pub empty_outputs: Option<EmptyOutputs>,
-    /// Whether the latest request was refused for overload. If not, `check_room` skips the pool's lock.
+    /// Whether the latest request found the queue overloaded. If not, `check_room` skips the pool's lock.
     pub is_overloaded: AtomicBool,
     pub executor: Arc<Executor>,
 }
@@ -63,9 +65,17 @@ impl Queue {
     /// Fails if the queue is overloaded, to save building a request that [`submit`](Self::submit) would refuse. It
     /// applies to requests with no [priority](Request::with_priority). `Ok` does not guarantee admission.
     pub fn check_room(&self) -> Result<(), Error> {
-        let Handle { driver, id, is_overloaded, .. } = &*self.0;
-        let is_overloaded = is_overloaded.load(Ordering::Relaxed);
-        if is_overloaded { driver.change(|scheduler, now| scheduler.check(*id, now)) } else { Ok(()) }
+        if self.is_overloaded() { self.outlook(0).map(drop) } else { Ok(()) }
+    }
+
+    /// Whether the latest request found the queue overloaded. This takes no lock.
+    pub fn is_overloaded(&self) -> bool {
+        self.0.is_overloaded.load(Ordering::Relaxed)
+    }
+
+    /// What a request of one row with this priority could expect now. It fails if that request would be refused.
+    pub fn outlook(&self, priority: u64) -> Result<Outlook, Error> {
+        self.0.driver.change(|scheduler, now| scheduler.check(self.0.id, now, level_of(priority, false)))
     }
 
     /// Counts the waiting rows. This walks the queue, so it suits a metrics scrape and not every request.
@@ -110,11 +120,12 @@ impl Handle {
     }
 
     fn admit_parts(&self, parts: Vec<Request>) -> Result<Arc<Ticket>, Error> {
-        let Request { deadline, level, .. } = parts[0];
+        let Request { deadline, level, is_follow_up, .. } = parts[0];
         let config = &self.executor.config;
         let (mut rows, mut classified) = (0usize, Vec::with_capacity(parts.len()));
         for part in parts {
-            let part = Request { deadline, level, ..part }.alone_unless_merging(&config.settings);
+            let part =
+                Request { deadline, level, is_follow_up, ..part }.alone_unless_merging(&config.settings);
             let (lane, size) = self.classify(&part)?;
             if size.rows == 0 {
                 return Err(Error::NoRows);
@@ -156,8 +167,7 @@ impl Handle {
         }
         let timeout = self.executor.config.settings.request_timeout;
         let ticket = Arc::new(Ticket::new(now, rows, deadline, timeout));
-        let pushed = self.driver.push(self.id, now, arrival(&ticket));
-        let is_overloaded = pushed.as_ref().is_err_and(Error::is_overload);
+        let (pushed, is_overloaded) = self.driver.push(self.id, now, arrival(&ticket));
         // Reading first keeps the flag's cache line shared between cores.
         if self.is_overloaded.load(Ordering::Relaxed) != is_overloaded {
             self.is_overloaded.store(is_overloaded, Ordering::Relaxed);

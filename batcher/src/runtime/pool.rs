@@ -111,6 +111,12 @@ impl Pool {
         self.driver.close_all();
     }
 
+    /// As [`close`](Self::close), but the queues still admit [follow-ups](crate::Request::follow_up), so that work which
+    /// has begun can end.
+    pub fn wind_down(&self) {
+        self.driver.change(|scheduler, _| scheduler.wind_down());
+    }
+
     pub(crate) fn register(
         &self,
         batching_queue: String,

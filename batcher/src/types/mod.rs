@@ -5,6 +5,7 @@ mod function;
 pub mod heuristic;
 mod layout;
 mod observer;
+mod outlook;
 mod request;
 mod settings;
 #[cfg_attr(all(test, feature = "loom"), path = "sync_loom.rs")]
@@ -19,7 +20,10 @@ pub(crate) use heuristic::Heuristic;
 pub(crate) use jitney_tensor::{Tensor, TensorError};
 pub(crate) use layout::Layout;
 pub use observer::{BatchReport, Observer, Reason};
-pub(crate) use request::{DEFAULT_LEVEL, LEAST_URGENT, LaneKey, Level};
+pub use outlook::Outlook;
+#[cfg(test)]
+pub(crate) use request::DEFAULT_LEVEL;
+pub(crate) use request::{LEAST_URGENT, LaneKey, Level, level_of};
 pub use request::{Reply, Request};
 pub use settings::{PaddingPolicy, Settings, SettingsError};
 pub(crate) use task::{Batch, Task, TaskSize};

@@ -25,6 +25,7 @@ pub struct Request {
     pub(crate) may_pad: bool,
     pub(crate) deadline: Option<Instant>,
     pub(crate) level: Level,
+    pub(crate) is_follow_up: bool,
     pub(crate) mapping: Option<Mapping>,
 }
 
@@ -71,6 +72,7 @@ impl Request {
             may_pad: true,
             deadline: None,
             level: DEFAULT_LEVEL,
+            is_follow_up: false,
             mapping: None,
         }
     }
@@ -83,8 +85,14 @@ impl Request {
 
     /// From 1, the most urgent, to 9. A larger number counts as 9, and 0 as the default, which is 5.
     pub fn with_priority(self, priority: u64) -> Self {
-        let level = if priority == 0 { DEFAULT_LEVEL } else { priority.min(LEAST_URGENT.into()) as Level };
-        Self { level, ..self }
+        Self { level: level_of(priority, self.is_follow_up), ..self }
+    }
+
+    /// Marks a request that carries on work which another queue has done, so that refusing it would waste that work.
+    /// Its priority is one more urgent, and an overloaded queue still admits it, unless it would miss its deadline.
+    /// So ask for this queue's [outlook](crate::Queue::outlook) before that work begins.
+    pub fn follow_up(self) -> Self {
+        Self { level: level_of(self.level.into(), !self.is_follow_up), is_follow_up: true, ..self }
     }
 
     /// Replaces the queue's [captured inputs](crate::QueueBuilder::captured_inputs) for this request.
@@ -158,6 +166,11 @@ impl Request {
         }
         key
     }
+}
+
+pub(crate) fn level_of(priority: u64, is_follow_up: bool) -> Level {
+    let level = if priority == 0 { DEFAULT_LEVEL } else { priority.min(LEAST_URGENT.into()) as Level };
+    (level - Level::from(is_follow_up)).max(1)
 }
 
 impl From<Vec<Tensor>> for Request {

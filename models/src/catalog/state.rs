@@ -13,7 +13,7 @@ use super::{
     plan::{Snapshot, Step},
     watch::{Files, Watcher},
 };
-use crate::{LoadError, Model, Placement, runtime::Runtime, servable::Loaded};
+use crate::{Directory, LoadError, Model, Placement, runtime::Runtime, servable::Loaded};
 
 pub struct Catalog {
     /// By the first name of a queue, and its version.
@@ -37,6 +37,7 @@ pub struct Catalog {
     pub(super) last_serial: usize,
     pub(super) cores: usize,
     pub(super) runtime: Runtime,
+    pub(super) directory: Directory,
 }
 
 /// A pool whose threads or devices change is a new pool.
@@ -87,8 +88,8 @@ impl Desired {
 }
 
 impl Catalog {
-    /// `wake` is called, from another thread, whenever a load ends.
-    pub fn new(runtime: Runtime, wake: impl Fn() + Send + Sync + 'static) -> Self {
+    /// `wake` is called, from another thread, whenever a load ends. Models call each other through `directory`.
+    pub fn new(runtime: Runtime, directory: Directory, wake: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             slots: BTreeMap::new(),
             retiring: Vec::new(),
@@ -105,6 +106,7 @@ impl Catalog {
             last_serial: 0,
             cores: crate::usable_cores(),
             runtime,
+            directory,
         }
     }
 

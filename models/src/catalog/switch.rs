@@ -37,9 +37,10 @@ impl Catalog {
         let (serial, runtime, (_, placement)) = (self.last_serial, self.runtime.clone(), key);
         slot.loading = Some(Loading { serial, snapshot, is_forced });
         let observer = observer.for_queue(&pool, &queue);
+        let directory = self.directory.clone();
         let load = move |config: &QueueConfig| {
-            Loader { config, runtime: &runtime, pool: &pool, placement: &placement, offline, serial }
-                .load(observer)
+            let (runtime, pool, placement, directory) = (&runtime, &*pool, &placement, &directory);
+            Loader { config, runtime, pool, placement, directory, offline, serial }.load(observer)
         };
         self.loads.add(Job { serial, queue, load: Box::new(load) });
     }

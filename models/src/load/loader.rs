@@ -5,13 +5,16 @@ use jitney_config::QueueConfig;
 use jitney_onnx::library::Runtime;
 
 use super::error::LoadError;
-use crate::servable::Placement;
+use crate::servable::{Directory, Placement};
 
 pub(crate) struct Loader<'a> {
     pub config: &'a QueueConfig,
     pub runtime: &'a Runtime,
     pub pool: &'a Pool,
     pub placement: &'a Placement,
+    /// For a program that calls other models.
+    #[allow(dead_code)]
+    pub directory: &'a Directory,
     pub offline: bool,
     /// Tells its queue from the one that it replaces, which is open until it has drained.
     pub serial: usize,

@@ -21,7 +21,7 @@ use crate::{
     artifact::ModelFile,
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
-    servable::{Loaded, PublicSignature, Queued},
+    servable::{Kind, Loaded, PublicSignature, Queued},
     tasks::text::{NoText, Runnable, TextModel},
 };
 
@@ -56,20 +56,21 @@ impl Loader<'_> {
         let rewrites = self.optimize(&mut probed, text.as_deref().ok(), open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;
         let Calibrated { sessions, queue, settings, lone_caller_threads } = calibrated;
-        Ok(Loaded {
-            config: self.config.clone(),
-            queued: Queued { public, sessions, queue },
+        let queued = Queued {
+            public,
+            sessions,
+            example: probed.example.ok(),
+            queue,
             settings,
             verdict: probed.verdict,
-            text,
             rewrites,
-            classes: self.classes(&file),
-            example: probed.example.ok(),
             shared_name: self.pool.shared_name().into(),
             placement: self.placement.clone(),
             lone_caller_threads,
             supervision: supervision.clone(),
-        })
+        };
+        let kind = Kind::Queued(Box::new(queued));
+        Ok(Loaded { config: self.config.clone(), kind, text, classes: self.classes(&file) })
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.

@@ -1,8 +1,12 @@
 //! The seam between a request handler and whatever answers it.
 
-use std::{pin::Pin, time::Instant};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use jitney_batcher::{BoxError, Reply};
+use jitney_batcher::{BoxError, Outlook};
 use jitney_engine::{Fault, FaultKind};
 use jitney_tensor::{SignatureError, Tensor};
 
@@ -10,11 +14,14 @@ use crate::{binding::Hold, tasks::Part};
 
 /// What every route calls, for tensors and text alike.
 pub trait Servable: Send + Sync {
-    /// Admits or refuses the call now. Dropping the answer withdraws what has not started to run.
+    /// Dropping the answer withdraws what has not started to run.
     fn infer(&self, call: Call) -> Answer<'_>;
 
     /// Fails if a call with no priority would be refused, so that an overloaded server need not decode one.
     fn check_room(&self) -> Result<(), CallError>;
+
+    /// Fails if a call with this priority would be refused. Unless it `is_timed`, the outlook may be left empty.
+    fn outlook(&self, priority: u64, is_timed: bool) -> Result<Outlook, CallError>;
 }
 
 pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Send + 'a>>;
@@ -23,16 +30,44 @@ pub struct Call {
     pub inputs: Inputs,
     /// Whether it reads only outputs that the model [lists](crate::Model::lists). The others may then be empty.
     pub reads_only_listed: bool,
+    /// The positions of the outputs that it reads, or none for all. The others may be empty.
+    pub wanted: Vec<usize>,
     /// 0 is the default.
     pub priority: u64,
     pub deadline: Option<Instant>,
+    /// Whether a model has already worked for the same request. Such a call is preferred to a new one.
+    pub is_follow_up: bool,
     /// It lasts as long as the [tensors](Inputs::Tensors) do.
     pub hold: Option<Hold>,
     pub meter: Option<Meter>,
+    /// What a pipeline counts the tensors between its steps against.
+    pub budget: Option<Arc<dyn Budget>>,
+}
+
+impl Call {
+    /// A new call for every output, with no priority or deadline.
+    pub fn new(inputs: Inputs) -> Self {
+        Self {
+            inputs,
+            reads_only_listed: false,
+            wanted: Vec::new(),
+            priority: 0,
+            deadline: None,
+            is_follow_up: false,
+            hold: None,
+            meter: None,
+            budget: None,
+        }
+    }
 }
 
 /// Is told the bytes of each piece of a call's outputs as it is made. An error fails the call.
 pub type Meter = Box<dyn Fn(usize) -> Result<(), BoxError> + Send + Sync>;
+
+pub trait Budget: Send + Sync {
+    /// Counts `bytes` until the hold is dropped, or refuses them.
+    fn hold(self: Arc<Self>, bytes: usize) -> Result<Hold, BoxError>;
+}
 
 pub enum Inputs {
     /// The reply has every output, in the signature's order.
@@ -41,18 +76,61 @@ pub enum Inputs {
     Parts(Vec<Part>),
 }
 
+pub struct Reply {
+    pub outputs: Vec<Tensor>,
+    /// The rows of the largest batch that the call ran in.
+    pub batch_size: usize,
+    /// For a pipeline, these two add up the chain of steps that ended last.
+    pub queue_time: Duration,
+    pub compute_time: Duration,
+    /// For a pipeline, the steps that ran, in the order that they ended.
+    pub steps: Vec<StepTiming>,
+}
+
+/// How one step of a pipeline went.
+#[derive(Debug, Clone)]
+pub struct StepTiming {
+    /// Its place in the pipeline's list, from 1.
+    pub number: usize,
+    pub model: Arc<str>,
+    pub version: i64,
+    pub started: Instant,
+    pub ended: Instant,
+    pub queue_time: Duration,
+    pub compute_time: Duration,
+    pub batch_size: usize,
+    /// Its own steps, if it is a pipeline too.
+    pub steps: Vec<StepTiming>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error(transparent)]
     Inputs(#[from] SignatureError),
     #[error(transparent)]
     Batcher(#[from] jitney_batcher::Error),
+    /// The server has already put it in words, and chosen its status.
+    #[error("{failure}")]
+    Worded { failure: BoxError, is_a_crash: bool },
+    /// `step` names a step of a pipeline.
+    #[error("{step}: {error}")]
+    Step { step: String, error: Box<CallError> },
 }
 
 impl CallError {
+    pub fn worded(failure: impl Into<BoxError>) -> Self {
+        Self::Worded { failure: failure.into(), is_a_crash: false }
+    }
+
     /// Whether this call, by itself, ended its model's process.
     pub fn is_a_crash(&self) -> bool {
-        let Self::Batcher(jitney_batcher::Error::Function(error)) = self else { return false };
-        error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Crash)
+        match self {
+            Self::Batcher(jitney_batcher::Error::Function(error)) => {
+                error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Crash)
+            }
+            Self::Worded { is_a_crash, .. } => *is_a_crash,
+            Self::Step { error, .. } => error.is_a_crash(),
+            _ => false,
+        }
     }
 }

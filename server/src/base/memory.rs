@@ -9,14 +9,17 @@ use std::sync::{
 };
 
 use bytes::Bytes;
+use jitney_batcher::BoxError;
 use jitney_config::Limits;
-use jitney_models::Hold;
+use jitney_models::{Budget, Hold};
 use jitney_tensor::Tensor;
 
 use crate::base::failure::{Cause, Failure};
 
 const DEFAULT_BUDGET: usize = 1 << 30;
 const TIMES_WHAT_IS_FREE: usize = 3;
+/// The tensors between a pipeline's steps may take more, so that new requests are refused before those that have begun.
+const TIMES_WHAT_IS_FREE_BETWEEN_STEPS: usize = 7;
 /// A smaller buffer is not counted after its handler returns, which saves an allocation. The limits on connections
 /// and queues bound how many of those there are.
 const SMALLEST_ATTACHED: usize = 8 << 10;
@@ -72,6 +75,14 @@ impl Account {
     }
 }
 
+impl Budget for Account {
+    fn hold(self: Arc<Self>, bytes: usize) -> Result<Hold, BoxError> {
+        let mut lease = Lease { account: self, bytes: 0 };
+        lease.grow_within(TIMES_WHAT_IS_FREE_BETWEEN_STEPS, bytes, bytes)?;
+        Ok(Box::new(lease))
+    }
+}
+
 impl Lease {
     /// Counts memory that is about to be allocated, or refuses it.
     pub fn grow(&mut self, more: usize) -> Result<(), Failure> {
@@ -81,11 +92,20 @@ impl Lease {
     /// Counts the `arrived` bytes of an upload, if all the `wanted` ones would fit. The rest are not reserved, so a slow
     /// upload holds only what it has sent. Uploads that are nearly done need the least room, so they are refused last.
     pub fn grow_towards(&mut self, arrived: usize, wanted: usize) -> Result<(), Failure> {
+        self.grow_within(TIMES_WHAT_IS_FREE, arrived, wanted)
+    }
+
+    fn grow_within(
+        &mut self,
+        times_what_is_free: usize,
+        arrived: usize,
+        wanted: usize,
+    ) -> Result<(), Failure> {
         let (before, rest) = (self.bytes, wanted.saturating_sub(arrived));
         self.set(arrived);
         let Account { memory, used, .. } = &*self.account;
         let budget = memory.budget;
-        if used.load(Relaxed) + rest <= TIMES_WHAT_IS_FREE * budget.saturating_sub(memory.used() + rest) {
+        if used.load(Relaxed) + rest <= times_what_is_free * budget.saturating_sub(memory.used() + rest) {
             return Ok(());
         }
         self.set(before);
@@ -108,11 +128,6 @@ impl Lease {
         }
         self.set(self.bytes + more);
         Ok(())
-    }
-
-    /// Another lease on the same account.
-    pub fn another(&self) -> Self {
-        self.account.lease()
     }
 
     /// Counts memory that is already allocated, so it cannot refuse.

@@ -1,7 +1,9 @@
 //! How a request came and how it ended, as the metrics and the reply's headers report it.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderName, HeaderValue};
-use jitney_batcher::Reply;
+use jitney_models::{Reply, StepTiming};
 use jitney_protocol::headers::{self, Timing};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +14,8 @@ pub enum Protocol {
     TfsGrpc,
     Embeddings,
     Rerank,
+    /// From another model.
+    Internal,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,27 +29,44 @@ pub enum Outcome {
 }
 
 /// The metrics' label values, in the order of the variants.
-pub const PROTOCOLS: [&str; 6] = ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank"];
+pub const PROTOCOLS: [&str; 7] = ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "internal"];
 pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancelled", "failed"];
 
+/// Proxies and gRPC clients limit a reply's headers to a few KiB.
+const MOST_STEPS_SHOWN: usize = 24;
+
 /// How a request was batched.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct BatchInfo {
     pub rows: usize,
     pub batch_size: usize,
     pub timing: Timing,
+    /// A pipeline's steps, in the order that they ended.
+    pub steps: Option<Arc<[StepTiming]>>,
 }
 
 impl BatchInfo {
     pub fn of(reply: &Reply, rows: usize) -> Self {
         let timing = Timing { queue: reply.queue_time, compute: reply.compute_time };
-        Self { rows, batch_size: reply.batch_size, timing }
+        let steps = (!reply.steps.is_empty()).then(|| reply.steps[..].into());
+        Self { rows, batch_size: reply.batch_size, timing, steps }
     }
 
     pub fn write_headers(&self, headers: &mut HeaderMap) {
         const BATCH_SIZE: HeaderName = HeaderName::from_static(headers::BATCH_SIZE);
         const SERVER_TIMING: HeaderName = HeaderName::from_static(headers::SERVER_TIMING);
         headers.insert(BATCH_SIZE, self.batch_size.into());
-        headers.insert(SERVER_TIMING, HeaderValue::try_from(self.timing.to_header()).expect("it is ASCII"));
+        let mut timing = self.timing.to_header();
+        for step in self.steps.iter().flat_map(|steps| steps.iter()).take(MOST_STEPS_SHOWN) {
+            let own = Timing { queue: step.queue_time, compute: step.compute_time };
+            own.push_as_step(
+                &mut timing,
+                step.number,
+                &step.model,
+                step.ended - step.started,
+                step.batch_size,
+            );
+        }
+        headers.insert(SERVER_TIMING, HeaderValue::try_from(timing).expect("it is ASCII"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jitney_models::{self as models, Model, Problem, Status};
+use jitney_models::{self as models, Model, Problem, Queued, Status};
 use jitney_protocol::{
     oip,
     pb::{
@@ -37,12 +37,12 @@ pub fn server() -> ServerMetadataResponse {
 }
 
 pub fn metadata(app: &App, served: &ServedModel) -> ModelMetadataResponse {
-    let (model, verdict) = (&served.model, served.model.verdict());
-    let batching = [
-        ("batching".to_owned(), format!("{} {}", model.name(), model.batching())),
-        ("merge_requests".to_owned(), verdict.merges().to_string()),
-        ("pad_variable_length_inputs".to_owned(), verdict.pads().to_string()),
-    ];
+    let model = &served.model;
+    let mut batching = vec![("batching".to_owned(), format!("{} {}", model.name(), model.batching()))];
+    if let Some(Queued { verdict, .. }) = model.queued() {
+        batching.push(("merge_requests".to_owned(), verdict.merges().to_string()));
+        batching.push(("pad_variable_length_inputs".to_owned(), verdict.pads().to_string()));
+    }
     let classes = model
         .classes()
         .iter()
@@ -50,9 +50,15 @@ pub fn metadata(app: &App, served: &ServedModel) -> ModelMetadataResponse {
     let properties = batching.into_iter().chain(classes).collect();
     ModelMetadataResponse {
         properties,
+        platform: platform(model).into(),
         versions: app.registry().versions_of(model.name()).iter().map(i64::to_string).collect(),
         ..oip::metadata::encode_metadata(model.name(), &served.version, &served.view.signature)
     }
+}
+
+/// In Triton's words.
+pub fn platform(model: &Model) -> &'static str {
+    if model.queued().is_some() { oip::metadata::PLATFORM } else { "ensemble" }
 }
 
 pub fn signature(model: &Model) -> Value {

@@ -10,19 +10,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jitney_models::{Call, CallError, Inputs, Meter};
-use jitney_tensor::Tensor;
+use jitney_models::{Answer, Call, CallError, Callee, Finder, Inputs, Meter, Servable};
+use jitney_tensor::{Signature, Tensor};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
     base::{
-        failure::Failure,
+        failure::{Cause, Failure},
         memory::Lease,
         offload::offload,
         outcome::{BatchInfo, Outcome, Protocol},
     },
-    state::served::ServedModel,
+    state::{app::App, registry::VersionSelector, served::ServedModel},
 };
 
 /// Finding the request that crashed a batch costs several new processes, so its sender must not retry at once.
@@ -78,22 +78,12 @@ impl ServedModel {
         let result = async {
             let Decoded { inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
                 decode.await?;
-            let (rows, hold, pieces) = match &inputs {
-                Inputs::Tensors(tensors) => (
-                    tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1),
-                    lease.for_inputs(tensors),
-                    self.model.may_split(tensors).then(|| Arc::new(Mutex::new(lease.another()))),
-                ),
-                Inputs::Parts(parts) => (parts.len(), None, None),
-            };
-            let call = Call {
-                inputs,
-                reads_only_listed,
-                priority,
-                deadline: context.deadline(timeout_micros),
-                hold,
-                meter: pieces.as_ref().map(meter),
-            };
+            let deadline = context.deadline(timeout_micros);
+            let mut call = Call { reads_only_listed, priority, deadline, ..Call::new(inputs) };
+            if let Inputs::Tensors(tensors) = &call.inputs {
+                call.hold = lease.for_inputs(tensors);
+            }
+            let (rows, pieces) = (rows(&call.inputs), self.count_memory(&mut call));
             let reply = self.model.servable().infer(call).await;
             if reply.as_ref().is_err_and(CallError::is_a_crash) {
                 // The timer is boxed, or every request's future would have room for it.
@@ -108,15 +98,85 @@ impl ServedModel {
             Ok((offload(size, || encode(reply.outputs, lease))?, batch))
         };
         let result = result.await;
-        guard.result = result.as_ref().map(|(_, batch)| *batch).map_err(Failure::outcome);
+        guard.result = result.as_ref().map(|(_, batch)| batch.clone()).map_err(Failure::outcome);
         result
+    }
+
+    /// Has the call count what it makes on its way. A split request's pieces count until the lease is dropped.
+    fn count_memory(&self, call: &mut Call) -> Option<Arc<Mutex<Lease>>> {
+        if self.model.queued().is_none() {
+            call.budget.get_or_insert_with(|| self.account.clone());
+        }
+        let may_split = matches!(&call.inputs, Inputs::Tensors(tensors) if self.model.may_split(tensors));
+        let pieces = may_split.then(|| Arc::new(Mutex::new(self.account.lease())));
+        call.meter = pieces.as_ref().map(meter);
+        pieces
     }
 
     fn failure(&self, error: CallError) -> Failure {
         match error {
             CallError::Inputs(error) => error.into(),
             CallError::Batcher(error) => Failure::from_batcher(error, &self.model),
+            CallError::Worded { failure, .. } => match failure.downcast::<Failure>() {
+                Ok(failure) => *failure,
+                Err(other) => Failure::new(Cause::Internal, other.to_string()),
+            },
+            CallError::Step { step, error } => {
+                let message = format!("pipeline `{}`, {step}: {error}", self.model.name());
+                Failure::new(self.failure(*error).cause, message)
+            }
         }
+    }
+}
+
+impl Finder for App {
+    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+        let selector = version.map_or(VersionSelector::Latest, VersionSelector::Number);
+        Ok(self.registry().find(name, selector).map_err(CallError::worded)?)
+    }
+}
+
+/// A call from another model, which has nothing to decode or encode.
+impl Callee for ServedModel {
+    fn version(&self) -> i64 {
+        self.model.version()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.model.signature()
+    }
+
+    fn lists(&self, output: usize) -> bool {
+        self.model.lists(output)
+    }
+
+    fn servable(&self) -> &dyn Servable {
+        self.model.servable()
+    }
+
+    fn call(self: Arc<Self>, mut call: Call) -> Answer<'static> {
+        Box::pin(async move {
+            let mut guard = RequestGuard::begin(&self, RequestContext::now(Protocol::Internal));
+            let (rows, _pieces) = (rows(&call.inputs), self.count_memory(&mut call));
+            match self.model.servable().infer(call).await {
+                Ok(reply) => {
+                    guard.result = Ok(BatchInfo::of(&reply, rows));
+                    Ok(reply)
+                }
+                Err(error) => {
+                    let (is_a_crash, failure) = (error.is_a_crash(), self.failure(error));
+                    guard.result = Err(failure.outcome());
+                    Err(CallError::Worded { failure: failure.into(), is_a_crash })
+                }
+            }
+        })
+    }
+}
+
+fn rows(inputs: &Inputs) -> usize {
+    match inputs {
+        Inputs::Tensors(tensors) => tensors.iter().find_map(|(_, tensor)| tensor.rows()).unwrap_or(1),
+        Inputs::Parts(parts) => parts.len(),
     }
 }
 
@@ -145,8 +205,9 @@ impl<'a> RequestGuard<'a> {
 impl Drop for RequestGuard<'_> {
     fn drop(&mut self) {
         let duration = self.context.started.elapsed();
-        self.served.metrics.record(self.context.protocol, self.result, duration);
-        self.served.statistics.record_request(self.result.ok(), duration);
+        let result = self.result.as_ref().map_err(|outcome| *outcome);
+        self.served.metrics.record(self.context.protocol, result, duration);
+        self.served.statistics.record_request(result.ok(), duration);
         self.served.metrics.in_flight.dec();
     }
 }

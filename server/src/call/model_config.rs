@@ -1,16 +1,14 @@
 //! A model's configuration in Triton's form.
 
 use jitney_config::{Device, Origin};
-use jitney_models::Model;
-use jitney_protocol::{
-    oip,
-    pb::inference::{
-        ModelConfig, ModelDynamicBatching, ModelInstanceGroup, ModelVersionPolicy,
-        model_instance_group::Kind,
-        model_version_policy::{Latest, PolicyChoice, Specific},
-    },
+use jitney_models::{Model, Placement, Queued};
+use jitney_protocol::pb::inference::{
+    ModelConfig, ModelDynamicBatching, ModelInstanceGroup, ModelVersionPolicy,
+    model_instance_group::Kind,
+    model_version_policy::{Latest, PolicyChoice, Specific},
 };
 
+use super::describe;
 use crate::state::{app::App, served::ServedModel};
 
 /// The model's `config.pbtxt`, completed as Triton would. Where a flag overrides the file, it shows what is in effect.
@@ -18,14 +16,15 @@ pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
     let model = &served.model;
     let mut config = served.view.config.clone();
     config.name = model.name().into();
-    config.platform = oip::metadata::PLATFORM.into();
+    config.platform = describe::platform(model).into();
+    config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
+    let Some(queued) = model.queued() else { return config };
     config.backend = "onnxruntime".into();
     if config.default_model_filename.is_empty() {
         config.default_model_filename = "model.onnx".into();
     }
-    config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
-    config.dynamic_batching = dynamic_batching(model, &config);
-    config.instance_group = instance_groups(model, config.instance_group);
+    config.dynamic_batching = dynamic_batching(model, queued, &config);
+    config.instance_group = instance_groups(model, &queued.placement, config.instance_group);
     let optimization = config.optimization.get_or_insert_default();
     // Triton always shows these two. Jitney has no pinned buffers.
     optimization.input_pinned_memory.get_or_insert_default();
@@ -42,14 +41,14 @@ fn version_policy(app: &App, model: &Model, in_file: Option<ModelVersionPolicy>)
     ModelVersionPolicy { policy_choice: Some(choice) }
 }
 
-fn dynamic_batching(model: &Model, config: &ModelConfig) -> Option<ModelDynamicBatching> {
+fn dynamic_batching(model: &Model, queued: &Queued, config: &ModelConfig) -> Option<ModelDynamicBatching> {
     let declared = &model.config().declared;
     // Triton adds `dynamic_batching` only when it auto-completes a `config.pbtxt` that lacks inputs or outputs.
     let is_completed = declared.inputs.is_empty() || declared.outputs.is_empty();
-    let is_added = is_completed && config.max_batch_size() > 1 && model.verdict().merges();
+    let is_added = is_completed && config.max_batch_size() > 1 && queued.verdict.merges();
     let mut batching = config.dynamic_batching.clone().or(is_added.then(Default::default))?;
     batching.max_queue_delay_microseconds =
-        model.settings().batch_timeout.unwrap_or_default().as_micros() as u64;
+        queued.settings.batch_timeout.unwrap_or_default().as_micros() as u64;
     if batching.preferred_batch_size.is_empty() && config.max_batch_size() > 0 {
         batching.preferred_batch_size.push(config.max_batch_size());
     }
@@ -57,8 +56,11 @@ fn dynamic_batching(model: &Model, config: &ModelConfig) -> Option<ModelDynamicB
 }
 
 /// The file's groups, or else one for the model's pool, with the devices that it really has.
-fn instance_groups(model: &Model, mut groups: Vec<ModelInstanceGroup>) -> Vec<ModelInstanceGroup> {
-    let placement = model.placement();
+fn instance_groups(
+    model: &Model,
+    placement: &Placement,
+    mut groups: Vec<ModelInstanceGroup>,
+) -> Vec<ModelInstanceGroup> {
     let number =
         |device: &Device| if let Device::Cuda(number) = device { Some(i32::from(*number)) } else { None };
     let gpus: Vec<_> = placement.devices.iter().filter_map(number).collect();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jitney_batcher::PaddingPolicy;
 use jitney_config::{Constants, Device, Origin, Precision};
-use jitney_models::{Chosen, ChosenBy, Model};
+use jitney_models::{Chosen, ChosenBy, Model, Queued};
 use toml::Value;
 
 const DEFAULT: &str = "default";
@@ -45,7 +45,7 @@ pub fn all(model: &Model) -> impl Iterator<Item = EffectiveSetting> {
 }
 
 pub fn of_pool(model: &Model) -> Vec<EffectiveSetting> {
-    let placement = model.placement();
+    let Some(Queued { placement, .. }) = model.queued() else { return Vec::new() };
     let automatic = if placement.is_on_gpu() { DEFAULT } else { "the usable cores" };
     with_origins(
         model,
@@ -59,19 +59,22 @@ pub fn of_pool(model: &Model) -> Vec<EffectiveSetting> {
 }
 
 pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
-    let (config, settings, merges) = (model.config(), model.settings(), model.verdict().merges());
-    let limits = model.queue().limits();
+    let Some(Queued { queue, settings, verdict, shared_name, .. }) = model.queued() else {
+        return Vec::new();
+    };
+    let (config, merges) = (model.config(), verdict.merges());
+    let limits = queue.limits();
     let size = settings.given_batch_size().unwrap_or(limits.rows);
-    let is_measured = model.queue().cost_curve().is_some() && settings.given_batch_size().is_none();
+    let is_measured = queue.cost_curve().is_some() && settings.given_batch_size().is_none();
     let measured = if is_measured { "measured" } else { DEFAULT };
     let time = |time: Duration| humantime::format_duration(time).to_string().into();
     let timeout = settings.batch_timeout.map_or("auto".into(), |timeout| count(timeout.as_micros() as usize));
-    let sizes: Vec<_> = model.queue().allowed_batch_sizes().iter().copied().map(count).collect();
+    let sizes: Vec<_> = queue.allowed_batch_sizes().iter().copied().map(count).collect();
     let samples = config.sample_inputs.as_ref().and_then(|samples| std::path::absolute(&samples.path).ok());
     let batches_down = settings.batch_padding_policy == PaddingPolicy::BatchDown;
 
     let batching = [
-        ("shared_name", Some(model.shared_name().into()), DEFAULT),
+        ("shared_name", Some(shared_name.as_str().into()), DEFAULT),
         (
             "batching_queue",
             (config.model_names.len() > 1).then(|| config.batching_queue.as_str().into()),
@@ -87,7 +90,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("allowed_batch_sizes", (!sizes.is_empty()).then(|| sizes.into()), "measured"),
         ("batch_padding_policy", batches_down.then(|| "batch_down".into()), DEFAULT),
         ("few_shapes", config.few_shapes.map(Into::into), DEFAULT),
-        ("pad_variable_length_inputs", Some(model.verdict().pads().into()), PROBE),
+        ("pad_variable_length_inputs", Some(verdict.pads().into()), PROBE),
         ("max_batch_tokens", limits.tokens.map(count), measured),
         ("optimize", Some(config.optimize.into()), DEFAULT),
         ("precision", (config.precision == Precision::Int8).then(|| "int8".into()), DEFAULT),

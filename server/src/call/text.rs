@@ -61,7 +61,7 @@ impl Texts {
         let bytes = inputs.iter().map(Input::size).sum::<usize>() + query.as_ref().map_or(0, String::len);
         let is_small = bytes <= BYTES_PER_CHUNK && inputs.len() <= TEXTS_PER_CHUNK;
         let threads = if is_small { &tokenizers.for_small } else { &tokenizers.for_large };
-        let longest_wait = served.model.settings().request_timeout.unwrap_or(Duration::MAX);
+        let longest_wait = served.model.config().settings.request_timeout.unwrap_or(Duration::MAX);
         let request = Arc::new(match query {
             Some(query) => {
                 tokenise(threads, longest_wait, move || TextRequest::new(model, Some(&query), &options))

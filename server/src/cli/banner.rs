@@ -49,7 +49,7 @@ pub fn report(catalog: &Catalog) -> String {
 fn verdict(model: &Model) -> String {
     let version =
         Some(model.version()).filter(|&it| it != 1).map_or(String::new(), |it| format!(" version {it}"));
-    let rewrites = model.rewrites().tried.iter().map(ToString::to_string);
+    let rewrites = model.queued().into_iter().flat_map(|it| &it.rewrites.tried).map(ToString::to_string);
     let sentences = [model.batching()].into_iter().chain(model.text_summary()).chain(rewrites);
     printable(&sentences.map(|it| format!("{}{version} {it}", model.name())).collect::<Vec<_>>().join("\n"))
 }

@@ -1,13 +1,17 @@
 //! `jitney inspect`: what `serve` would find out about each model, and the settings that it would choose.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
 use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
 use jitney_models::{
-    Catalog, CatalogObserver, Model, Outcome, Trigger,
+    CallError, Callee, Catalog, CatalogObserver, Directory, Finder, Model, Outcome, Trigger,
     runtime::{Runtime, count_gpus},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use toml::Table;
 
@@ -36,9 +40,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
     let this_thread = std::thread::current();
-    let mut catalog = Catalog::new(runtime, move || this_thread.unpark());
-    catalog.reconcile(&config, Trigger::StartUp, &mut Unobserved);
-    catalog.wait_for_loads(&mut Unobserved);
+    let loaded = Arc::new(LoadedModels::default());
+    let mut catalog = Catalog::new(runtime, Directory::new(&loaded), move || this_thread.unpark());
+    catalog.reconcile(&config, Trigger::StartUp, &mut &*loaded);
+    catalog.wait_for_loads(&mut &*loaded);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
     let text = match (args.json, args.toml) {
@@ -56,18 +61,36 @@ impl Observer for Unobserved {
     fn batch_finished(&self, _: &BatchReport) {}
 }
 
-impl CatalogObserver for Unobserved {
-    type Observer = Self;
+/// Lets a model call those that have loaded before it.
+#[derive(Default)]
+struct LoadedModels(Mutex<Vec<Model>>);
 
-    fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Self {
-        Self
+impl CatalogObserver for &LoadedModels {
+    type Observer = Unobserved;
+
+    fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Unobserved {
+        Unobserved
+    }
+
+    fn changed(&mut self, catalog: &Catalog) {
+        *self.0.lock() = catalog.models();
+    }
+}
+
+impl Finder for LoadedModels {
+    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+        let is_wanted =
+            |it: &&Model| it.name() == name && version.is_none_or(|number| it.version() == number);
+        let found = self.0.lock().iter().filter(is_wanted).max_by_key(|it| it.version()).cloned();
+        Ok(Arc::new(found.ok_or_else(|| CallError::worded(format!("model `{name}` is not loaded")))?))
     }
 }
 
 fn as_text(model: &Model) -> String {
     let mut lines = vec![format!("{} {}", model.name(), model.batching())];
     lines.extend(model.text_summary().map(|summary| format!("{} {summary}", model.name())));
-    lines.extend(model.rewrites().sentences().iter().map(|it| format!("{} {it}", model.name())));
+    let rewrites = model.queued().map(|it| it.rewrites.sentences()).unwrap_or_default();
+    lines.extend(rewrites.iter().map(|it| format!("{} {it}", model.name())));
     let signature = model.signature();
     for (heading, specs) in [
         ("Inputs", &signature.inputs[..]),
@@ -80,11 +103,13 @@ fn as_text(model: &Model) -> String {
             None => format!("  {spec}"),
         }));
     }
-    lines.extend(model.queue().cost_curve().map(draw));
-    lines.extend(
-        model.lone_caller_threads().map(|threads| format!("\nA lone caller runs on {threads} threads.")),
-    );
-    lines.push(format!("\nIt runs {}.", model.isolation()));
+    if let Some(queued) = model.queued() {
+        lines.extend(queued.queue.cost_curve().map(draw));
+        lines.extend(
+            queued.lone_caller_threads.map(|threads| format!("\nA lone caller runs on {threads} threads.")),
+        );
+        lines.push(format!("\nIt runs {}.", queued.isolation()));
+    }
     lines.push("\nSettings".into());
     lines.extend(settings::all(model).map(|EffectiveSetting { name, value, origin }| {
         format!("  {name} = {value}  # {}", origin.for_operator())
@@ -109,7 +134,12 @@ fn draw(curve: &CostCurve) -> String {
 fn as_json(model: &Model) -> Value {
     let point =
         |it: &CostPoint| json!({ "rows": it.rows, "length": it.length, "seconds": it.time.as_secs_f64() });
-    let (verdict, mut signature) = (model.verdict(), describe::signature(model));
+    let (queued, mut signature) = (model.queued(), describe::signature(model));
+    let verdict = queued.map(|it| &it.verdict);
+    let (padding, curve) = (
+        verdict.and_then(|it| it.pad_variable_length_inputs.as_ref()),
+        queued.and_then(|it| it.queue.cost_curve()),
+    );
     json!({
         "name": model.name(),
         "version": model.version(),
@@ -120,15 +150,15 @@ fn as_json(model: &Model) -> Value {
         "classes": model.classes(),
         "verdict": {
             "summary": model.batching(),
-            "merge_requests": verdict.merges(),
-            "reason": verdict.merge_requests.reason,
-            "pad_variable_length_inputs": verdict.pads(),
-            "padding_reason": verdict.pad_variable_length_inputs.as_ref().map(|decision| &decision.reason),
+            "merge_requests": verdict.map(|it| it.merges()),
+            "reason": verdict.map(|it| &it.merge_requests.reason),
+            "pad_variable_length_inputs": verdict.map(|it| it.pads()),
+            "padding_reason": padding.map(|decision| &decision.reason),
         },
-        "rewrites": model.rewrites().tried.iter().map(rewrite_as_json).collect::<Value>(),
-        "cost_curve": model.queue().cost_curve().map(|curve| curve.points().iter().map(point).collect::<Value>()),
-        "isolation": model.isolation(),
-        "lone_caller_threads": model.lone_caller_threads(),
+        "rewrites": queued.map(|it| it.rewrites.tried.iter().map(rewrite_as_json).collect::<Value>()),
+        "cost_curve": curve.map(|curve| curve.points().iter().map(point).collect::<Value>()),
+        "isolation": queued.map(|it| it.isolation()),
+        "lone_caller_threads": queued.and_then(|it| it.lone_caller_threads),
         "settings": table(settings::all(model)),
     })
 }
@@ -165,8 +195,8 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
             Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
         };
         // Thread counts in the TOML would turn off the multi-threaded session for requests that find the pool idle.
-        if model.placement().for_lone_caller.is_none() {
-            pools.insert(model.shared_name().into(), table(settings::of_pool(model)).into());
+        if let Some(queued) = model.queued().filter(|it| it.placement.for_lone_caller.is_none()) {
+            pools.insert(queued.shared_name.clone(), table(settings::of_pool(model)).into());
         }
         let mut entry: Table =
             [("path".to_owned(), path.into())].into_iter().chain(table(settings::of_queue(model))).collect();

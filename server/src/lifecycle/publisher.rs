@@ -48,7 +48,7 @@ impl Publisher {
     }
 
     fn triton_view(&self, model: &Model) -> View {
-        let (file, settings) = (model.config().declared.file.as_ref(), model.settings());
+        let (file, settings) = (model.config().declared.file.as_ref(), &model.config().settings);
         // Never the measured size, which varies between starts. A larger request is split anyway.
         let given = settings.max_batch_size.or(self.app.config.default_max_batch_size);
         View::new(

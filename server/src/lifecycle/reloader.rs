@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::bail;
 use jitney_config::{Config, ConfigError, Setup};
-use jitney_models::{Catalog, CatalogObserver, State, Trigger, runtime::Runtime};
+use jitney_models::{Catalog, CatalogObserver, Directory, State, Trigger, runtime::Runtime};
 
 use crate::{
     base::failure::{Cause, Failure},
@@ -45,7 +45,8 @@ impl Reloader {
         let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
         tracing::info!("using {runtime}");
         app.metrics.describe_build(app.runtime_version.get_or_init(|| runtime.version().into()));
-        let (catalog, publisher) = (Catalog::new(runtime, app.commands.waker()), Publisher::new(app.clone()));
+        let catalog = Catalog::new(runtime, Directory::new(&app), app.commands.waker());
+        let publisher = Publisher::new(app.clone());
         let (calls, warnings, error) = Default::default();
         let mut reloader = Self {
             setup,

@@ -21,7 +21,7 @@ pub async fn shut_down(app: &Arc<App>, listeners: &Listeners) -> i32 {
     }
     app.advance_to(Phase::Draining);
     let pools = app.registry().pools.clone();
-    pools.iter().for_each(|pool| pool.close());
+    pools.iter().for_each(|pool| pool.wind_down());
     listeners.close();
     let drained = async {
         while pools.iter().any(|pool| pool.has_callers()) {

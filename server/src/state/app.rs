@@ -121,7 +121,7 @@ impl App {
     }
 
     pub fn is_ready(&self) -> bool {
-        let is_down = |served: &Arc<ServedModel>| served.model.supervision().down_for().is_some();
+        let is_down = |served: &Arc<ServedModel>| served.down_for().is_some();
         self.phase() == Phase::Ready && !(self.config.strict_readiness && self.registry().all().any(is_down))
     }
 
@@ -134,7 +134,7 @@ impl App {
     }
 
     fn takes_requests(&self, served: &ServedModel) -> bool {
-        self.phase() < Phase::Leaving && served.model.supervision().down_for().is_none()
+        self.phase() < Phase::Leaving && served.down_for().is_none()
     }
 
     /// Why the server must be restarted, if it must. A busy server is still live; one whose workers are stuck is not.
@@ -145,7 +145,7 @@ impl App {
             return Some("every worker of a pool has been stuck for longer than `stall_timeout`".into());
         }
         let is_lost = |served: &Arc<ServedModel>| {
-            served.model.supervision().down_for().is_some_and(|time| time >= self.config.stall_timeout)
+            served.down_for().is_some_and(|time| time >= self.config.stall_timeout)
         };
         let is_any_lost = self.registry().all().any(is_lost);
         is_any_lost.then(|| "a model's process has failed to restart for longer than `stall_timeout`".into())
@@ -163,14 +163,16 @@ impl App {
 
     /// What all models' processes hold for their runs. Every model has the same supervisor.
     pub fn model_memory(&self) -> u64 {
-        self.registry().all().next().map_or(0, |served| served.model.supervision().supervisor.used_memory())
+        let registry = self.registry();
+        let any = registry.all().find_map(|served| served.model.queued());
+        any.map_or(0, |queued| queued.supervision.supervisor.used_memory())
     }
 
     pub fn render_metrics(&self) -> String {
         for served in self.registry().all() {
-            if served.model.is_first_of_its_queue() {
-                served.metrics.show(served.model.queue().backlog());
-                served.metrics.crashes.inc_by(served.model.supervision().take_crashes());
+            if let Some(queued) = served.model.queued().filter(|_| served.model.is_first_of_its_queue()) {
+                served.metrics.show(queued.queue.backlog());
+                served.metrics.crashes.inc_by(queued.supervision.take_crashes());
             }
             served.metrics.ready.set(self.takes_requests(served).into());
         }

@@ -1,6 +1,6 @@
 //! One version of a model, as the handlers see it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jitney_models::Model;
 use jitney_protocol::oip;
@@ -18,4 +18,11 @@ pub struct ServedModel {
     pub metrics: ModelMetrics,
     pub statistics: Arc<Statistics>,
     pub account: Arc<Account>,
+}
+
+impl ServedModel {
+    /// How long its own process has failed to restart.
+    pub fn down_for(&self) -> Option<Duration> {
+        self.model.queued()?.supervision.down_for()
+    }
 }

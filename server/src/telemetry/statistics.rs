@@ -35,13 +35,18 @@ fn add(total: &mut StatisticDuration, duration: Duration) {
 
 impl Statistics {
     /// A request with no `batch` failed.
-    pub fn record_request(&self, batch: Option<BatchInfo>, duration: Duration) {
+    pub fn record_request(&self, batch: Option<&BatchInfo>, duration: Duration) {
         let totals = &mut *self.0.lock();
         let Some(batch) = batch else { return add(&mut totals.fail, duration) };
         totals.rows = totals.rows.wrapping_add(batch.rows as u64);
         add(&mut totals.success, duration);
         add(&mut totals.queue, batch.timing.queue);
         add(&mut totals.compute, batch.timing.compute);
+        // A pipeline has no batches, so each request counts as one run, as in Triton.
+        if batch.steps.is_some() {
+            totals.last_batch = Some(SystemTime::now());
+            add(totals.batches.entry(batch.rows).or_default(), batch.timing.compute);
+        }
     }
 
     pub fn record_batch(&self, report: &BatchReport) {

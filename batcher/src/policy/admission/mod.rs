@@ -16,7 +16,7 @@ use super::ceiling::Ceiling;
 use super::config::QueuePolicy;
 use super::lanes::Lanes;
 use crate::cost::{Forecast, Run, duration};
-use crate::types::{Error, Heuristic, Level, TimeLimit};
+use crate::types::{Error, Heuristic, Level, Outlook, TimeLimit};
 
 /// A prediction is multiplied by a safety margin in this range before it is compared with a limit.
 const MIN_MARGIN: f64 = 1.25;
@@ -42,6 +42,15 @@ pub(super) struct NewRequest {
     pub totals: Totals,
     pub level: Level,
     pub time_to_deadline: Option<Duration>,
+    pub is_follow_up: bool,
+}
+
+impl NewRequest {
+    pub fn one_row(level: Level) -> Self {
+        let one_row = Amount { tasks: 1, rows: 1, ..Amount::default() };
+        let totals = Totals { requests: 1, whole: one_row, next_batch: one_row };
+        Self { totals, level, time_to_deadline: None, is_follow_up: false }
+    }
 }
 
 /// The state of the queue that a request would join.
@@ -90,8 +99,7 @@ impl Admission {
             (TimeLimit::RequestTimeout, load.config.settings.request_timeout),
         ];
         let ahead = load.lanes.backlog.up_to(request.level);
-        let starts_now = load.pool.busy_for.is_none() && ahead.requests == 0;
-        if starts_now {
+        if load.starts_now(&ahead) {
             return Ok(None);
         }
 
@@ -108,13 +116,15 @@ impl Admission {
             load.seconds_until_done(Work { batches, ..whole })
         };
 
-        // A request that fits in the next batch gets no margin, so that a wide margin never shrinks batches.
-        let is_in_next_batch = first_round.batches <= 1.0 && Heuristic::NextBatchWithoutMargin.is_on();
-        let margin = if is_in_next_batch { 1.0 } else { MIN_MARGIN + self.extra_margin };
+        let (margin, is_in_next_batch) = (self.margin(first_round), first_round.is_next_batch());
         let mut is_narrow = false;
         for (limit, allowed) in limits.into_iter().filter_map(|(limit, allowed)| Some((limit, allowed?))) {
-            let predicted =
-                margin * if limit == TimeLimit::RequestTimeout { first_batch } else { last_batch };
+            let predicted = match limit {
+                TimeLimit::RequestTimeout => margin * first_batch,
+                // The margin was allowed for before its earlier work began.
+                TimeLimit::Deadline if request.is_follow_up => last_batch,
+                _ => margin * last_batch,
+            };
             if predicted > allowed.as_secs_f64() {
                 return Err(Error::WouldBeLate { predicted: duration(predicted), allowed, limit });
             }
@@ -128,6 +138,18 @@ impl Admission {
             self.check_overload(now, predicted, request, load)?;
         }
         Ok((is_narrow && !is_in_next_batch && Heuristic::LearntMargin.is_on()).then(|| duration(first_batch)))
+    }
+
+    /// A request that fits in the next batch gets no margin, so that a wide margin never shrinks batches.
+    fn margin(&self, first_round: Work) -> f64 {
+        if first_round.is_next_batch() { 1.0 } else { MIN_MARGIN + self.extra_margin }
+    }
+
+    pub fn outlook(&self, request: &NewRequest, load: &QueueLoad<'_>) -> Outlook {
+        let ahead = load.lanes.backlog.up_to(request.level);
+        let first_round = load.work(ahead.plus(&request.totals).next_batch);
+        let time = duration(self.margin(first_round) * load.seconds_until_done(first_round));
+        Outlook { time, waits: !load.starts_now(&ahead) }
     }
 
     /// Applies the limits that need no setting to a request that is `predicted` to take this many seconds.
@@ -173,6 +195,10 @@ impl PoolLoad {
 }
 
 impl QueueLoad<'_> {
+    fn starts_now(&self, ahead: &Totals) -> bool {
+        self.pool.busy_for.is_none() && ahead.requests == 0
+    }
+
     fn work(&self, amount: Amount) -> Work {
         Work::of(amount, self.lanes.len(), self.config, self.ceiling, self.forecast)
     }
@@ -210,6 +236,10 @@ impl Work {
         let merged = (merged_rows / ceiling.rows_at_length(length, config) as f64).max(fewest);
         let batches = amount.alone_tasks as f64 + merged;
         Self { batches, batch_seconds: forecast.seconds(Run::new(rows / batches, length)) }
+    }
+
+    fn is_next_batch(self) -> bool {
+        self.batches <= 1.0 && Heuristic::NextBatchWithoutMargin.is_on()
     }
 
     pub fn seconds(self) -> f64 {

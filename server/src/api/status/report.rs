@@ -64,16 +64,17 @@ fn serving(app: &App, served: &ServedModel) -> Value {
         json!({ "name": name, "value": value, "origin": origin.for_callers() })
     };
     let (latency_counts, latency_count) = served.metrics.latencies();
-    let (runs, run_rows) = app.metrics.runs(&model.config().model_names[0], &served.version);
+    let runs = model.queued().map(|_| app.metrics.runs(&model.config().model_names[0], &served.version));
+    let (runs, run_rows) = runs.unzip();
     let mut entry = describe::signature(model);
     entry["source"] = match &model.config().source {
         Source::File(path) => file_name(path).into(),
         other => other.to_string().into(),
     };
     entry["batching"] = model.batching().into();
-    entry["merges"] = model.verdict().merges().into();
+    entry["merges"] = model.queued().map(|it| it.verdict.merges()).into();
     entry["text"] = model.text_summary().into();
-    entry["rewrites"] = model.rewrites().sentences().into();
+    entry["rewrites"] = model.queued().map(|it| it.rewrites.sentences()).into();
     entry["settings"] = settings::all(model).map(setting).collect();
     entry["example"] = example(model);
     entry["counters"] = json!({
@@ -82,7 +83,7 @@ fn serving(app: &App, served: &ServedModel) -> Value {
         "latency_count": latency_count,
         "runs": runs,
         "run_rows": run_rows,
-        "queued_rows": model.queue().backlog().rows,
+        "queued_rows": model.queued().map(|it| it.queue.backlog().rows),
     });
     entry
 }

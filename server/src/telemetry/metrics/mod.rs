@@ -255,7 +255,7 @@ impl ModelMetrics {
     }
 
     /// Only successes are timed, since quick refusals would make an overloaded server look fast.
-    pub fn record(&self, protocol: Protocol, result: Result<BatchInfo, Outcome>, duration: Duration) {
+    pub fn record(&self, protocol: Protocol, result: Result<&BatchInfo, Outcome>, duration: Duration) {
         self.requests[protocol as usize][result.err().unwrap_or(Outcome::Ok) as usize].inc();
         if let Ok(BatchInfo { timing, .. }) = result {
             self.request_duration.observe(duration.as_secs_f64());

@@ -1,0 +1,45 @@
+//! How one model calls another.
+
+use std::sync::{Arc, Weak};
+
+use jitney_tensor::Signature;
+
+use super::call::{Answer, Call, CallError, Servable};
+
+/// Finds the models that serve at this moment, as a request would.
+#[derive(Clone)]
+pub struct Directory(Weak<dyn Finder>);
+
+/// What holds the serving models.
+pub trait Finder: Send + Sync {
+    /// With no `version`, it gives the one that a request which names none would get.
+    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError>;
+}
+
+/// One version of a model. It stays loaded while it is held, so hold it for one call only.
+pub trait Callee: Send + Sync {
+    fn version(&self) -> i64;
+
+    /// A reply has its outputs in this order.
+    fn signature(&self) -> &Signature;
+
+    /// Whether a `config.pbtxt` lists the output at this position.
+    fn lists(&self, output: usize) -> bool;
+
+    /// For asking whether it has room. Calls go through [`call`](Self::call), which counts them.
+    fn servable(&self) -> &dyn Servable;
+
+    /// The call is made when the answer is first polled, which any thread may do. It counts in the model's metrics.
+    fn call(self: Arc<Self>, call: Call) -> Answer<'static>;
+}
+
+impl Directory {
+    /// The finder holds the models, and they hold this, so this does not keep the finder alive.
+    pub fn new(finder: &Arc<impl Finder + 'static>) -> Self {
+        Self(Arc::downgrade(finder) as _)
+    }
+
+    pub fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+        self.0.upgrade().ok_or(jitney_batcher::Error::Closed)?.find(name, version)
+    }
+}
