@@ -10,7 +10,9 @@ const LIMIT: usize = 1 << 20;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // A NUL cannot stand in JSON, so it says where binary data starts.
     let (body, json_length) = (Bytes::copy_from_slice(data), data.iter().position(|&byte| byte == 0));
-    if let Ok(request) = oip::rest::decode_request(&body, json_length, LIMIT) {
+    if let Ok(request) = oip::rest::decode_request(&body, json_length, LIMIT)
+        && request.shared.is_none()
+    {
         let encoded = oip::rest::encode_request(&request, true).unwrap();
         let again = oip::rest::decode_request(&encoded.bytes.into(), encoded.json_length, LIMIT);
         assert_eq!(again.unwrap().inputs, request.inputs);

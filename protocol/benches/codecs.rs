@@ -25,7 +25,7 @@ fn codecs(criterion: &mut Criterion) {
             group.bench_function(format!("read {format}"), |bencher| {
                 bencher.iter(|| oip::rest::decode_request(&bytes, json_length, LIMIT).unwrap());
             });
-            let outputs = vec![Output { name: "y".into(), tensor: tensor.clone(), binary }];
+            let outputs = vec![Output { name: "y".into(), tensor: tensor.clone(), binary, is_shared: false }];
             let response = InferResponse { outputs, ..InferResponse::default() };
             group.bench_function(format!("write {format}"), |bencher| {
                 bencher.iter(|| oip::rest::encode_response(&response).unwrap());

@@ -17,7 +17,7 @@ pub enum Error {
 
 impl Error {
     /// Says which tensor the problem is in, as in "input `x`: ...".
-    pub(crate) fn in_tensor(self, role: &str, name: &str) -> Self {
+    pub fn in_tensor(self, role: &str, name: &str) -> Self {
         match self {
             Self::Invalid(problem) => Self::Invalid(format!("{role} `{name:.200}`: {problem}")),
             too_large => too_large,

@@ -23,4 +23,4 @@ pub mod tfs;
 mod wire;
 
 pub use error::Error;
-pub use message::{InferRequest, InferResponse, Output, RequestedOutput};
+pub use message::{InferRequest, InferResponse, Output, Place, RequestedOutput, SharedInput, SharedTensors};

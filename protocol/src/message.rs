@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, num::NonZeroUsize};
 
-use jitney_tensor::Tensor;
+use jitney_tensor::{DataType, Shape, Tensor};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct InferRequest {
@@ -17,6 +17,8 @@ pub struct InferRequest {
     pub timeout_micros: u64,
     /// 1 is the most urgent, and 0 the default.
     pub priority: u64,
+    /// The tensors that are in shared memory, if any are. The decoder leaves those out of `inputs`.
+    pub shared: Option<Box<SharedTensors>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -41,4 +43,29 @@ pub struct Output<'a> {
     pub tensor: Tensor,
     /// Over REST, whether it follows the JSON as binary data.
     pub binary: bool,
+    /// Whether its bytes are in shared memory, so that the reply gives only its type and shape.
+    pub is_shared: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SharedTensors {
+    pub inputs: Vec<SharedInput>,
+    /// Each of these is also a requested output.
+    pub outputs: Vec<(String, Place)>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SharedInput {
+    pub name: String,
+    pub datatype: DataType,
+    pub shape: Shape,
+    pub place: Place,
+}
+
+/// Where in shared memory a tensor's bytes are, or may go.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Place {
+    pub region: String,
+    pub offset: u64,
+    pub byte_size: u64,
 }

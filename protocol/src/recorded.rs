@@ -3,7 +3,12 @@
 use bytes::Bytes;
 use jitney_tensor::TensorSpec;
 
-use crate::{error::Result, json::Reader, message::InferRequest, oip, tfs};
+use crate::{
+    error::{Result, invalid},
+    json::Reader,
+    message::InferRequest,
+    oip, tfs,
+};
 
 /// The bodies in a file, each with the line that it starts on. They may have a line each, or be spread over many.
 pub fn split(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -40,12 +45,18 @@ pub fn decode(
     required: &[TensorSpec],
     limit: usize,
 ) -> Result<InferRequest> {
-    oip::rest::decode_request(&Bytes::copy_from_slice(body.as_bytes()), None, limit).or_else(|as_oip| {
-        // Both formats have `inputs`, so the other keys tell which error to report.
-        let is_oip = ["\"datatype\"", "\"shape\""].iter().any(|key| body.contains(key));
-        let as_tfs = tfs::rest::decode_strictly(body.as_bytes(), inputs, required, limit);
-        as_tfs.map_err(|as_tfs| if is_oip { as_oip } else { as_tfs })
-    })
+    let request = oip::rest::decode_request(&Bytes::copy_from_slice(body.as_bytes()), None, limit).or_else(
+        |as_oip| {
+            // Both formats have `inputs`, so the other keys tell which error to report.
+            let is_oip = ["\"datatype\"", "\"shape\""].iter().any(|key| body.contains(key));
+            let as_tfs = tfs::rest::decode_strictly(body.as_bytes(), inputs, required, limit);
+            as_tfs.map_err(|as_tfs| if is_oip { as_oip } else { as_tfs })
+        },
+    )?;
+    match request.shared {
+        None => Ok(request),
+        Some(_) => Err(invalid("a recorded request cannot use shared memory; give each input its `data`")),
+    }
 }
 
 #[cfg(test)]

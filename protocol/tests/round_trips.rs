@@ -63,14 +63,19 @@ prop_compose! {
         [timeout_micros, priority] in [prop_oneof![Just(0), any::<u64>()], prop_oneof![Just(0), any::<u64>()]],
     ) -> InferRequest {
         let output = |(name, binary, classes)| RequestedOutput { name, binary, classification: NonZeroUsize::new(classes) };
-        InferRequest { id, inputs, outputs: outputs.into_iter().map(output).collect(), binary_outputs, timeout_micros, priority }
+        InferRequest { id, inputs, outputs: outputs.into_iter().map(output).collect(), binary_outputs, timeout_micros, priority, shared: None }
     }
 }
 
 fn response(request: &InferRequest, binary: impl Fn(usize) -> bool) -> InferResponse<'static> {
     let outputs = request.inputs.iter().cloned().enumerate();
     let outputs = outputs
-        .map(|(at, (name, tensor))| Output { name: name.into(), tensor, binary: binary(at) })
+        .map(|(at, (name, tensor))| Output {
+            name: name.into(),
+            tensor,
+            binary: binary(at),
+            is_shared: false,
+        })
         .collect();
     InferResponse {
         model_name: request.id.clone().into(),

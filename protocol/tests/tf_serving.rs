@@ -95,7 +95,7 @@ fn replies_take_the_form_of_the_request() {
         ("endless empty arrays", vec![empty(&[1, 1 << 40, 0])], Form::Columnar, "error: too many empty arrays"),
     ];
     for (name, outputs, form, expected) in cases {
-        let outputs = outputs.into_iter().map(|(name, tensor)| Output { name: name.into(), tensor, binary: false }).collect();
+        let outputs = outputs.into_iter().map(|(name, tensor)| Output { name: name.into(), tensor, binary: false, is_shared: false }).collect();
         let body = tfs::rest::encode_response(&InferResponse { outputs, ..InferResponse::default() }, form);
         check(name, &body.map_or_else(|error| format!("error: {error}"), |body| String::from_utf8(body).unwrap()), expected);
     }

@@ -12,7 +12,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(folder):
-    with serve("--demo", *small_models.write(folder), "--batch-timeout-micros", "2000") as running:
+    flags = ["--batch-timeout-micros", "2000", "--shared-memory"]
+    with serve("--demo", *small_models.write(folder), *flags) as running:
         yield running
 
 

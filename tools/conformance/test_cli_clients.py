@@ -52,7 +52,16 @@ def test_grpcurl_infers_with_typed_contents(server, reference):
 
 
 @pytest.mark.parametrize(
-    "options", ["-i http", "-i http --async", "-i grpc --async", "-i grpc --streaming --async"]
+    "options",
+    [
+        "-i http",
+        "-i http --async",
+        "-i grpc --async",
+        "-i grpc --streaming --async",
+        "-i http --shared-memory system",
+        "-i grpc --async --shared-memory system",
+        "-i grpc --streaming --async --shared-memory system",
+    ],
 )
 def test_perf_analyzer_prints_server_side_times(server, options):
     # Any three windows count as stable, since this checks the protocol and not the speed.

@@ -91,11 +91,12 @@ def perf_analyzer_command() -> list[str | Path]:
     """NVIDIA's perf_analyzer, under conda-forge's glibc if the system's is too old for it."""
     program = install("perf_analyzer") / "perf_analyzer/bin/perf_analyzer"
     program.chmod(0o755)
+    libraries = install("cudart") / "lib"
     if tuple(map(int, platform.libc_ver()[1].split("."))) >= PERF_ANALYZER_GLIBC:
-        return [program]
+        return ["env", f"LD_LIBRARY_PATH={libraries}", program]
     folder = install("glibc")
     [loader] = folder.glob("*/sysroot/lib64/ld-linux-*")
-    return [loader, "--library-path", f"{loader.parent}:{folder / 'lib'}", program]
+    return [loader, "--library-path", f"{loader.parent}:{libraries}", program]
 
 
 def site_packages(folder: Path) -> Path:

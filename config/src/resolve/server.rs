@@ -58,6 +58,7 @@ impl ServerConfig {
             poll_interval: unless_zero(POLL_INTERVAL, 500),
             reread_interval: compat.reread_interval(),
             model_control: stack.boolean(MODEL_CONTROL).unwrap_or(false),
+            shared_memory: stack.boolean(SHARED_MEMORY).unwrap_or(false),
             start_up_models: compat.start_up_models(),
         };
         server.close_unused_ports();

@@ -85,6 +85,8 @@ settings! {
         "How often the models' files are looked at; 0s is never [default: 500ms]";
     MODEL_CONTROL: "model_control", Server, Kind::Switch,
         "Allow calls that load and unload a repository's models";
+    SHARED_MEMORY: "shared_memory", Server, Kind::Switch,
+        "Allow Triton's system shared memory, which lets any caller read and write the files in /dev/shm";
 
     VERSION_POLICY: "version_policy", Model, Kind::VersionPolicy,
         "Which versions in a folder to serve: latest, 'latest N', all, or a list such as 1,3 [default: latest]";

@@ -29,6 +29,7 @@ pub struct ServerConfig {
     pub poll_interval: Option<Duration>,
     pub reread_interval: Option<Duration>,
     pub model_control: bool,
+    pub shared_memory: bool,
     /// The repositories' models that are served until a call says otherwise. `None` for all.
     pub start_up_models: Option<Vec<String>>,
 }

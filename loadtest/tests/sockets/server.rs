@@ -202,7 +202,8 @@ impl State {
             ("hangs", 1..) => std::future::pending().await,
             _ => x,
         };
-        let outputs = vec![Output { name: "y".into(), tensor, binary: request.binary_outputs }];
+        let outputs =
+            vec![Output { name: "y".into(), tensor, binary: request.binary_outputs, is_shared: false }];
         Ok(InferResponse { outputs, ..InferResponse::default() })
     }
 

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use jitney_tensor::{DataType, Element, Tensor};
 
-use super::parameters::{
-    PRIORITY, SEQUENCE, SHARED_MEMORY, TIMEOUT, class_count, no_sequences, no_shared_memory,
-    numeric_parameters,
+use super::{
+    parameters::{PRIORITY, SEQUENCE, TIMEOUT, class_count, no_sequences, numeric_parameters},
+    shared_memory::{BYTE_SIZE, OFFSET, PlaceParameters, REGION},
 };
 use crate::{
     budget::{Budget, check_strings, check_tensor_count, shape_from},
     error::{Result, invalid},
-    message::{InferRequest, InferResponse, Output, RequestedOutput},
+    message::{InferRequest, InferResponse, Output, RequestedOutput, SharedInput, SharedTensors},
     pb::inference::{
         InferParameter, InferTensorContents, ModelInferRequest, ModelInferResponse,
         infer_parameter::ParameterChoice,
@@ -24,30 +24,63 @@ use crate::{
 type Parameters = BTreeMap<String, InferParameter>;
 
 /// Reads everything but the model's name and version. Raw tensors are views of the message's bytes.
-pub fn decode_request(message: ModelInferRequest, limit: usize) -> Result<InferRequest> {
+pub fn decode_request(mut message: ModelInferRequest, limit: usize) -> Result<InferRequest> {
     check_tensor_count(message.inputs.len().max(message.outputs.len()))?;
-    let parameters = message.inputs.iter().map(|input| &input.parameters);
-    if parameters
-        .chain(message.outputs.iter().map(|output| &output.parameters))
-        .any(|all| all.contains_key(SHARED_MEMORY))
-    {
-        return Err(no_shared_memory());
-    }
     if let Some(name) = SEQUENCE.iter().find(|name| is_set(&message.parameters, name)) {
         return Err(no_sequences(name));
     }
+    let mut budget = Budget::new(limit);
+    let shared_inputs = take_shared_inputs(&mut message.inputs, &mut budget)?;
     let inputs =
         message.inputs.into_iter().map(|input| (input.name, input.datatype, input.shape, input.contents));
-    let inputs = decode_tensors("input", inputs, message.raw_input_contents, limit)?;
+    let inputs = decode_tensors("input", inputs, message.raw_input_contents, budget)?;
     check_strings(&inputs, limit)?;
+
+    let (mut outputs, mut shared_outputs) = (Vec::with_capacity(message.outputs.len()), Vec::new());
+    for output in message.outputs {
+        let place =
+            place_parameters(&output.parameters).map_err(|error| error.in_tensor("output", &output.name))?;
+        let output = requested_output(output)?;
+        shared_outputs.extend(place.place_of(&output)?.map(|place| (output.name.clone(), place)));
+        outputs.push(output);
+    }
     Ok(InferRequest {
         id: message.id,
         inputs,
-        outputs: message.outputs.into_iter().map(requested_output).collect::<Result<_>>()?,
+        outputs,
         binary_outputs: false,
         timeout_micros: number(&message.parameters, TIMEOUT)?,
         priority: number(&message.parameters, PRIORITY)?,
+        shared: SharedTensors::if_any(shared_inputs, shared_outputs),
     })
+}
+
+/// Removes the inputs that are in shared memory, since they have no entry in `raw_input_contents`.
+fn take_shared_inputs(inputs: &mut Vec<InferInputTensor>, budget: &mut Budget) -> Result<Vec<SharedInput>> {
+    let has_place = |input: &mut InferInputTensor| {
+        [REGION, OFFSET, BYTE_SIZE].iter().any(|&key| input.parameters.contains_key(key))
+    };
+    let mut decode = |input: &InferInputTensor| -> Result<_> {
+        let place = place_parameters(&input.parameters)?.place()?.expect("one of its parameters is set");
+        if input.contents.as_ref().is_some_and(|contents| *contents != InferTensorContents::default()) {
+            return Err(invalid(format_args!("it has both `{REGION}` and `contents`")));
+        }
+        budget.spend(place.byte_size as usize)?;
+        let (datatype, shape) = (input.datatype.parse()?, shape_from(input.shape.iter().copied())?);
+        Ok(SharedInput { name: input.name.clone(), datatype, shape, place })
+    };
+    let taken = inputs.extract_if(.., has_place);
+    taken.map(|input| decode(&input).map_err(|error| error.in_tensor("input", &input.name))).collect()
+}
+
+fn place_parameters(parameters: &Parameters) -> Result<PlaceParameters> {
+    let region = match parameters.get(REGION).map(|parameter| &parameter.parameter_choice) {
+        None => None,
+        Some(Some(ParameterChoice::StringParam(region))) => Some(region.clone()),
+        Some(_) => return Err(invalid(format_args!("`{REGION}` must be a `string_param`"))),
+    };
+    let given = |name: &str| parameters.contains_key(name).then(|| number(parameters, name)).transpose();
+    Ok(PlaceParameters { region, offset: given(OFFSET)?, byte_size: given(BYTE_SIZE)? })
 }
 
 /// Whether a parameter is given, and is not 0, false or empty.
@@ -73,14 +106,14 @@ fn number(parameters: &Parameters, name: &str) -> Result<u64> {
 
 pub fn decode_response(message: ModelInferResponse) -> Result<InferResponse<'static>> {
     let outputs = message.outputs.into_iter().map(|out| (out.name, out.datatype, out.shape, out.contents));
-    let outputs = decode_tensors("output", outputs, message.raw_output_contents, usize::MAX)?;
+    let outputs = decode_tensors("output", outputs, message.raw_output_contents, Budget::new(usize::MAX))?;
     Ok(InferResponse {
         model_name: message.model_name.into(),
         model_version: message.model_version.into(),
         id: message.id,
         outputs: outputs
             .into_iter()
-            .map(|(name, tensor)| Output { name: name.into(), tensor, binary: false })
+            .map(|(name, tensor)| Output { name: name.into(), tensor, binary: false, is_shared: false })
             .collect(),
     })
 }
@@ -119,9 +152,11 @@ pub fn encode_response(response: InferResponse<'_>) -> ModelInferResponse {
         shape: wire_shape(&output.tensor),
         ..InferOutputTensor::default()
     };
+    let contents =
+        |output: &Output<'_>| if output.is_shared { Bytes::new() } else { output.tensor.bytes().clone() };
     ModelInferResponse {
         outputs: response.outputs.iter().map(output).collect(),
-        raw_output_contents: response.outputs.iter().map(|output| output.tensor.bytes().clone()).collect(),
+        raw_output_contents: response.outputs.iter().map(contents).collect(),
         model_name: response.model_name.into_owned(),
         model_version: response.model_version.into_owned(),
         id: response.id,
@@ -156,7 +191,7 @@ fn decode_tensors(
     role: &str,
     tensors: impl ExactSizeIterator<Item = (String, String, Vec<i64>, Option<InferTensorContents>)>,
     raw: Vec<Bytes>,
-    limit: usize,
+    mut budget: Budget,
 ) -> Result<Vec<(String, Tensor)>> {
     if !raw.is_empty() && raw.len() != tensors.len() {
         return Err(invalid(format_args!(
@@ -165,7 +200,7 @@ fn decode_tensors(
             tensors.len()
         )));
     }
-    let (mut raw, mut budget) = (raw.into_iter(), Budget::new(limit));
+    let mut raw = raw.into_iter();
     let mut decode = |datatype: &str, shape: Vec<i64>, contents: Option<InferTensorContents>| {
         let (datatype, shape, contents) =
             (datatype.parse()?, shape_from(shape)?, contents.unwrap_or_default());

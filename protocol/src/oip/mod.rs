@@ -6,6 +6,7 @@ pub mod metadata;
 mod parameters;
 mod rest_decode;
 mod rest_encode;
+mod shared_memory;
 mod view;
 
 pub use classification::classify;

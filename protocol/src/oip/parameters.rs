@@ -7,7 +7,6 @@ use crate::{
     message::InferRequest,
 };
 
-pub(super) const SHARED_MEMORY: &str = "shared_memory_region";
 pub(super) const TIMEOUT: &str = "timeout";
 pub(super) const PRIORITY: &str = "priority";
 /// A request that sets any of these expects the server to keep state. Some clients always send them as 0 or false.
@@ -17,10 +16,6 @@ pub(super) fn no_sequences(parameter: &str) -> Error {
     invalid(format_args!(
         "`{parameter}` is not supported, since Jitney keeps no state between requests; send the state as an input"
     ))
-}
-
-pub(super) fn no_shared_memory() -> Error {
-    invalid("shared memory is not supported; send the data in the request")
 }
 
 /// The numeric parameters that are not at their default.

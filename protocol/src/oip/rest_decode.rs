@@ -3,14 +3,15 @@
 use bytes::Bytes;
 use jitney_tensor::{DataType, Dim, Shape, Tensor, TensorSpec, push_string};
 
-use super::parameters::{
-    PRIORITY, SEQUENCE, SHARED_MEMORY, TIMEOUT, class_count, no_sequences, no_shared_memory,
+use super::{
+    parameters::{PRIORITY, SEQUENCE, TIMEOUT, class_count, no_sequences},
+    shared_memory::{BYTE_SIZE, OFFSET, PlaceParameters, REGION},
 };
 use crate::{
     budget::{Budget, check_strings, check_tensor_count, push_dim},
     error::{Result, invalid},
     json::{Reader, Strings, TensorReader},
-    message::{InferRequest, InferResponse, Output, RequestedOutput},
+    message::{InferRequest, InferResponse, Output, Place, RequestedOutput, SharedInput, SharedTensors},
 };
 
 /// `json_length` is the `Inference-Header-Content-Length`, and `limit` bounds the decoded tensors.
@@ -19,13 +20,24 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
     let (mut reader, mut tensors) = Tensors::open("input", body, json_length, limit)?;
     let mut request = InferRequest::default();
     let mut has_inputs = false;
+    let (mut shared_inputs, mut shared_outputs) = (Vec::new(), Vec::new());
     reader.fields(|reader, key| match key {
         "inputs" => {
             has_inputs = true;
-            tensors.read_all(reader, |name, tensor, _| request.inputs.push((name, tensor)))
+            tensors.read_all(reader, |name, value| {
+                match value {
+                    Value::InBody { tensor, .. } => request.inputs.push((name, tensor)),
+                    Value::Shared(datatype, shape, place) => {
+                        shared_inputs.push(SharedInput { name, datatype, shape, place })
+                    }
+                }
+                Ok(())
+            })
         }
         "outputs" => reader.array(|reader| {
-            request.outputs.push(requested_output(reader)?);
+            let (output, place) = requested_output(reader)?;
+            shared_outputs.extend(place.map(|place| (output.name.clone(), place)));
+            request.outputs.push(output);
             check_tensor_count(request.outputs.len())
         }),
         "id" => reader.string().map(|id| request.id = id.into_owned()),
@@ -49,6 +61,7 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
     if !has_inputs {
         return Err(invalid("the request has no `inputs`: an array of {name, shape, datatype, data}"));
     }
+    request.shared = SharedTensors::if_any(shared_inputs, shared_outputs);
     Ok(request)
 }
 
@@ -62,8 +75,12 @@ pub fn decode_response(body: &Bytes, json_length: Option<usize>) -> Result<Infer
     let (mut reader, mut tensors) = Tensors::open("output", body, json_length, usize::MAX)?;
     let mut response = InferResponse::default();
     reader.fields(|reader, key| match key {
-        "outputs" => tensors.read_all(reader, |name, tensor, binary| {
-            response.outputs.push(Output { name: name.into(), tensor, binary });
+        "outputs" => tensors.read_all(reader, |name, value| {
+            let Value::InBody { tensor, binary } = value else {
+                return Err(invalid("it is in shared memory").in_tensor("output", &name));
+            };
+            response.outputs.push(Output { name: name.into(), tensor, binary, is_shared: false });
+            Ok(())
         }),
         "id" => reader.string().map(|id| response.id = id.into_owned()),
         "model_name" => reader.string().map(|name| response.model_name = name.into_owned().into()),
@@ -112,8 +129,8 @@ pub fn decode_headerless(body: Bytes, inputs: &[TensorSpec]) -> Result<InferRequ
     })
 }
 
-fn requested_output(reader: &mut Reader<'_>) -> Result<RequestedOutput> {
-    let (mut name, mut output) = (None, RequestedOutput::default());
+fn requested_output(reader: &mut Reader<'_>) -> Result<(RequestedOutput, Option<Place>)> {
+    let (mut name, mut output, mut place) = (None, RequestedOutput::default(), PlaceParameters::default());
     reader.fields(|reader, key| match key {
         "name" => once(&mut name, key, reader.string()?),
         "parameters" => reader.fields(|reader, key| match key {
@@ -121,13 +138,23 @@ fn requested_output(reader: &mut Reader<'_>) -> Result<RequestedOutput> {
             "classification" => {
                 class_count(reader.integer("a number of classes")?).map(|count| output.classification = count)
             }
-            SHARED_MEMORY => Err(no_shared_memory()),
-            _ => reader.skip(),
+            _ => read_place(reader, key, &mut place),
         }),
         _ => reader.skip(),
     })?;
     output.name = name.ok_or_else(|| invalid("a requested output has no `name`"))?.into_owned();
-    Ok(output)
+    let place = place.place_of(&output)?;
+    Ok((output, place))
+}
+
+/// Reads a tensor's parameter if it is about shared memory, and otherwise skips it.
+fn read_place(reader: &mut Reader<'_>, key: &str, place: &mut PlaceParameters) -> Result<()> {
+    match key {
+        REGION => once(&mut place.region, key, reader.string()?.into_owned()),
+        OFFSET => once(&mut place.offset, key, reader.integer("a number of bytes")?),
+        BYTE_SIZE => once(&mut place.byte_size, key, reader.integer("a number of bytes")?),
+        _ => reader.skip(),
+    }
 }
 
 fn once<T>(slot: &mut Option<T>, key: &str, value: T) -> Result<()> {
@@ -154,6 +181,11 @@ struct Fields<'a> {
     shape: Option<Shape>,
     binary_size: Option<usize>,
     data: Option<Data<'a>>,
+}
+
+enum Value {
+    InBody { tensor: Tensor, binary: bool },
+    Shared(DataType, Shape, Place),
 }
 
 enum Data<'a> {
@@ -192,18 +224,18 @@ impl Tensors {
         }
     }
 
-    /// Calls `found` with each tensor's name, its value, and whether it was binary.
+    /// Calls `found` with each tensor's name and value.
     fn read_all(
         &mut self,
         reader: &mut Reader<'_>,
-        mut found: impl FnMut(String, Tensor, bool),
+        mut found: impl FnMut(String, Value) -> Result<()>,
     ) -> Result<()> {
         reader.array(|reader| {
             self.count += 1;
             check_tensor_count(self.count)?;
             let mut fields = Fields::default();
             match (self.read(reader, &mut fields), fields.name) {
-                (Ok(tensor), Some(name)) => found(name, tensor, fields.binary_size.is_some()),
+                (Ok(value), Some(name)) => found(name, value)?,
                 (Ok(_), None) => {
                     return Err(invalid(format_args!("{} {} has no `name`", self.role, self.count)));
                 }
@@ -217,7 +249,8 @@ impl Tensors {
         })
     }
 
-    fn read<'a>(&mut self, reader: &mut Reader<'a>, fields: &mut Fields<'a>) -> Result<Tensor> {
+    fn read<'a>(&mut self, reader: &mut Reader<'a>, fields: &mut Fields<'a>) -> Result<Value> {
+        let mut place = PlaceParameters::default();
         reader.fields(|reader, key| match key {
             "name" => once(&mut fields.name, key, reader.string()?.into_owned()),
             "datatype" => once(&mut fields.datatype, key, reader.string()?.parse()?),
@@ -237,15 +270,21 @@ impl Tensors {
                 "binary_data_size" => {
                     once(&mut fields.binary_size, key, reader.integer("a number of bytes")?)
                 }
-                SHARED_MEMORY => Err(no_shared_memory()),
-                _ => reader.skip(),
+                _ => read_place(reader, key, &mut place),
             }),
             _ => reader.skip(),
         })?;
 
         let datatype = fields.datatype.ok_or_else(|| invalid("it has no `datatype`"))?;
         let shape = fields.shape.as_ref().ok_or_else(|| invalid("it has no `shape`"))?;
-        match (fields.data.take(), fields.binary_size) {
+        if let Some(place) = place.place()? {
+            if fields.data.is_some() || fields.binary_size.is_some() {
+                return Err(invalid(format_args!("it has both `{REGION}` and data in the body")));
+            }
+            self.budget.spend(place.byte_size as usize)?;
+            return Ok(Value::Shared(datatype, shape.clone(), place));
+        }
+        let tensor = match (fields.data.take(), fields.binary_size) {
             (Some(Data::Read(tensor)), None) => Ok(tensor),
             (Some(Data::Deferred(mut start)), None) => self.read_data(&mut start, datatype, shape),
             (None, Some(size)) if size > self.binary.len() => Err(invalid(format_args!(
@@ -258,7 +297,8 @@ impl Tensors {
             }
             (Some(_), Some(_)) => Err(invalid("it has both `data` and `binary_data_size`")),
             (None, None) => Err(invalid("it has no `data`")),
-        }
+        };
+        Ok(Value::InBody { tensor: tensor?, binary: fields.binary_size.is_some() })
     }
 
     fn read_data(&mut self, reader: &mut Reader<'_>, datatype: DataType, shape: &[usize]) -> Result<Tensor> {

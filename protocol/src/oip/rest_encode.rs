@@ -16,8 +16,25 @@ pub struct Body {
     pub json_length: Option<usize>,
 }
 
+/// Where a tensor's elements go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Json,
+    Binary,
+    Shared,
+}
+
+impl Form {
+    fn in_body(is_binary: bool) -> Self {
+        if is_binary { Self::Binary } else { Self::Json }
+    }
+}
+
 pub fn encode_response(response: &InferResponse<'_>) -> Result<Body> {
-    let outputs = response.outputs.iter().map(|output| (&*output.name, &output.tensor, output.binary));
+    let outputs = response.outputs.iter().map(|output| {
+        let form = if output.is_shared { Form::Shared } else { Form::in_body(output.binary) };
+        (&*output.name, &output.tensor, form)
+    });
     encode("output", &response.id, outputs, |out| {
         out.extend_from_slice(br#""model_name":"#);
         write_string(out, &response.model_name);
@@ -28,7 +45,8 @@ pub fn encode_response(response: &InferResponse<'_>) -> Result<Body> {
 }
 
 pub fn encode_request(request: &InferRequest, binary_inputs: bool) -> Result<Body> {
-    let inputs = request.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor, binary_inputs));
+    let inputs =
+        request.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor, Form::in_body(binary_inputs)));
     encode("input", &request.id, inputs, |out| {
         let numbers =
             super::parameters::numeric_parameters(request).map(|(name, number)| (name, number.into()));
@@ -64,12 +82,14 @@ fn requested_output(output: &RequestedOutput) -> serde_json::Value {
 fn encode<'a>(
     role: &str,
     id: &str,
-    tensors: impl Iterator<Item = (&'a str, &'a Tensor, bool)> + Clone,
+    tensors: impl Iterator<Item = (&'a str, &'a Tensor, Form)> + Clone,
     fields: impl FnOnce(&mut Vec<u8>),
 ) -> Result<Body> {
     // A float is about a dozen characters.
-    let size = |(_, tensor, binary): (_, &Tensor, _)| {
-        128 + if binary { tensor.bytes().len() } else { 12 * tensor.len() }
+    let size = |(_, tensor, form): (_, &Tensor, _)| match form {
+        Form::Json => 128 + 12 * tensor.len(),
+        Form::Binary => 128 + tensor.bytes().len(),
+        Form::Shared => 128,
     };
     let mut out = Vec::with_capacity(128 + tensors.clone().map(size).sum::<usize>());
     out.push(b'{');
@@ -79,20 +99,20 @@ fn encode<'a>(
         out.push(b',');
     }
     fields(&mut out);
-    write_list(&mut out, b"[]", tensors.clone(), |out, (name, tensor, binary)| {
-        write_tensor(out, name, tensor, binary).map_err(|error| error.in_tensor(role, name))
+    write_list(&mut out, b"[]", tensors.clone(), |out, (name, tensor, form)| {
+        write_tensor(out, name, tensor, form).map_err(|error| error.in_tensor(role, name))
     })?;
     out.push(b'}');
 
     let mut json_length = None;
-    for (_, tensor, _) in tensors.filter(|(_, _, binary)| *binary) {
+    for (_, tensor, _) in tensors.filter(|(_, _, form)| *form == Form::Binary) {
         json_length.get_or_insert(out.len());
         out.extend_from_slice(tensor.bytes());
     }
     Ok(Body { bytes: out, json_length })
 }
 
-fn write_tensor(out: &mut Vec<u8>, name: &str, tensor: &Tensor, binary: bool) -> Result<()> {
+fn write_tensor(out: &mut Vec<u8>, name: &str, tensor: &Tensor, form: Form) -> Result<()> {
     let write_size = |out: &mut Vec<u8>, size: usize| {
         out.extend_from_slice(itoa::Buffer::new().format(size).as_bytes());
         Ok(())
@@ -104,13 +124,17 @@ fn write_tensor(out: &mut Vec<u8>, name: &str, tensor: &Tensor, binary: bool) ->
     out.extend_from_slice(br#"","shape":"#);
     write_list(out, b"[]", tensor.shape().iter().copied(), write_size)?;
     // Triton's C++ client fails on `parameters` without a binary size, and on `data` that is not flat.
-    if binary {
-        out.extend_from_slice(br#","parameters":{"binary_data_size":"#);
-        write_size(out, tensor.bytes().len())?;
-        out.push(b'}');
-    } else {
-        out.extend_from_slice(br#","data":"#);
-        ElementWriter::PLAIN.write(out, tensor, &[tensor.len()])?;
+    match form {
+        Form::Binary => {
+            out.extend_from_slice(br#","parameters":{"binary_data_size":"#);
+            write_size(out, tensor.bytes().len())?;
+            out.push(b'}');
+        }
+        Form::Json => {
+            out.extend_from_slice(br#","data":"#);
+            ElementWriter::PLAIN.write(out, tensor, &[tensor.len()])?;
+        }
+        Form::Shared => {}
     }
     out.push(b'}');
     Ok(())

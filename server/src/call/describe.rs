@@ -31,8 +31,9 @@ use crate::{
 const EXTENSIONS: [&str; 5] =
     ["binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"];
 
-pub fn server() -> ServerMetadataResponse {
-    let extensions = EXTENSIONS.map(Into::into).into();
+pub fn server(app: &App) -> ServerMetadataResponse {
+    let shared_memory = app.config.shared_memory.then_some("system_shared_memory");
+    let extensions = EXTENSIONS.into_iter().chain(shared_memory).map(Into::into).collect();
     ServerMetadataResponse { name: "jitney".into(), version: env!("CARGO_PKG_VERSION").into(), extensions }
 }
 

@@ -4,5 +4,6 @@ pub mod describe;
 pub mod infer;
 pub mod model_config;
 pub mod settings;
+pub mod shared_memory;
 mod tensors;
 pub mod text;

@@ -20,6 +20,9 @@ use crate::{
 const BYTES_PER_JSON_VALUE: usize = 12;
 
 fn likely_size(output: &Output<'_>, protocol: Protocol) -> usize {
+    if output.is_shared {
+        return 0;
+    }
     let is_json = protocol == Protocol::TfsRest || (protocol == Protocol::Rest && !output.binary);
     output.tensor.bytes().len().max(if is_json { output.tensor.len() * BYTES_PER_JSON_VALUE } else { 0 })
 }
@@ -38,22 +41,38 @@ impl ServedModel {
                 Protocol::Rest | Protocol::Grpc => self.view.translate(&mut request),
                 _ => oip::ExtraAxis::None,
             };
-            let InferRequest { id, inputs, outputs: requested, binary_outputs, timeout_micros, priority } =
-                request;
+            let InferRequest {
+                id,
+                inputs,
+                outputs: requested,
+                binary_outputs,
+                timeout_micros,
+                priority,
+                shared,
+            } = request;
             let positions = self.positions_of(&requested)?;
             let reads_only_listed = !positions.is_empty() && positions.iter().all(|&at| self.model.lists(at));
             let encode = move |tensors: Vec<Tensor>, mut lease: Lease| {
                 let output = |at: usize, tensor, binary: Option<bool>| {
                     let name = self.model.signature().outputs[at].name.as_str();
                     let tensor = self.view.present(name, tensor, extra_axis);
-                    Output { name: name.into(), tensor, binary: binary.unwrap_or(binary_outputs) }
+                    Output {
+                        name: name.into(),
+                        tensor,
+                        binary: binary.unwrap_or(binary_outputs),
+                        is_shared: false,
+                    }
                 };
                 let outputs: Vec<_> = if requested.is_empty() {
                     tensors.into_iter().enumerate().map(|(at, tensor)| output(at, tensor, None)).collect()
                 } else {
+                    let is_shared =
+                        |name: &str| shared.iter().flat_map(|it| &it.outputs).any(|(other, _)| other == name);
                     let chosen = |(wanted, at): (&RequestedOutput, usize)| {
-                        self.classify(&tensors[at], at, wanted)
-                            .map(|tensor| output(at, tensor, wanted.binary))
+                        self.classify(&tensors[at], at, wanted).map(|tensor| Output {
+                            is_shared: is_shared(&wanted.name),
+                            ..output(at, tensor, wanted.binary)
+                        })
                     };
                     requested.iter().zip(positions).map(chosen).collect::<Result<_, _>>()?
                 };

@@ -49,7 +49,7 @@ impl Listeners {
     pub fn new(app: &Arc<App>) -> io::Result<Self> {
         let wanted = app.config.limits.max_connections;
         let files = rlimit::increase_nofile_limit(u64::MAX)? as usize;
-        let other_files = (files / 4).clamp(OTHER_FILES.0, OTHER_FILES.1);
+        let other_files = (files / 4).clamp(OTHER_FILES.0, OTHER_FILES.1) + app.regions.most();
         // An evicted connection keeps its descriptor until its task is next run.
         let most_over_limit = MOST_OVER_LIMIT.min(files / 8).max(1);
         let allowed = wanted.min(files.saturating_sub(2 * most_over_limit + other_files).max(1));

@@ -20,6 +20,7 @@ use crate::{
     state::{
         access::Access,
         commands::{Command, Commands},
+        regions::Regions,
         registry::{Registry, VersionSelector},
         served::ServedModel,
         tokenizers::Tokenizers,
@@ -36,6 +37,7 @@ pub struct App {
     /// Counts the bytes that are read before their model is known.
     pub common_account: Arc<Account>,
     pub commands: Commands,
+    pub regions: Regions,
     pub tokenizers: Tokenizers,
     pub runtime_version: OnceLock<String>,
     pub started: SystemTime,
@@ -59,6 +61,7 @@ impl App {
         let memory = Memory::within(&mut config.limits);
         let (commands, receiver) = Commands::new(config.model_control);
         let app = Self {
+            regions: Regions::new(config.shared_memory)?,
             access: RwLock::new(Access::new(&config.access)?),
             config,
             metrics: Metrics::new(),

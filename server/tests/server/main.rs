@@ -35,6 +35,7 @@ mod operations {
 mod protocols {
     mod grpc;
     mod rest;
+    mod shared_memory;
     pub mod tf_serving;
     mod triton;
     mod triton_config;

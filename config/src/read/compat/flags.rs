@@ -82,6 +82,10 @@ pub(crate) struct CompatFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
     #[arg(value_parser = BoolishValueParser::new(), overrides_with = "allow_metrics")]
     allow_metrics: Option<bool>,
+    /// As --shared-memory [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
+    #[arg(value_parser = BoolishValueParser::new(), overrides_with = "allow_client_shm")]
+    allow_client_shm: Option<bool>,
     /// Stop if any model fails at start-up [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = TRITON)]
     #[arg(value_parser = BoolishValueParser::new(), overrides_with = "exit_on_error")]
@@ -154,7 +158,7 @@ impl CompatFlags {
         let (mode, rest_port) = (self.model_control_mode, self.rest_api_port.filter(|&port| port > 0));
         let never_polls = mode.is_some_and(|mode| mode != ControlMode::Poll);
         let serving_poll = self.file_system_poll_wait_seconds.map(|seconds| seconds.max(0).unsigned_abs());
-        let given: [(&str, &Setting, Option<String>); 11] = [
+        let given: [(&str, &Setting, Option<String>); _] = [
             ("model-control-mode", MODEL_CONTROL, text(mode.map(|mode| mode == ControlMode::Explicit))),
             (
                 "repository-poll-secs",
@@ -162,6 +166,7 @@ impl CompatFlags {
                 seconds(if never_polls { Some(0) } else { self.repository_poll_secs }),
             ),
             ("exit-timeout-secs", SHUTDOWN_GRACE, seconds(self.exit_timeout_secs)),
+            ("allow-client-shm", SHARED_MEMORY, text(self.allow_client_shm)),
             ("http-port", PORT, text(self.http_port)),
             ("http-address", HOST, self.http_address.clone()),
             ("file_system_poll_wait_seconds", POLL_INTERVAL, seconds(serving_poll)),

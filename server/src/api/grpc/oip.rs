@@ -11,7 +11,7 @@ use jitney_protocol::{
 };
 
 use super::{
-    call::{Call, GrpcError, decode, reply, reply_stream, service_routes, unary},
+    call::{Call, GrpcError, decode, reply, reply_stream, service_routes, unary, unsupported},
     framing::frame,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         memory::Lease,
         outcome::{BatchInfo, Protocol},
     },
-    call::{describe, infer::RequestContext, model_config::triton_config},
+    call::{describe, infer::RequestContext, model_config::triton_config, shared_memory::no_cuda_regions},
     state::app::{App, Phase},
 };
 
@@ -43,7 +43,7 @@ pub fn router() -> Router<Arc<App>> {
             "ServerReady",
             unary(|app, ServerReadyRequest {}| Ok(ServerReadyResponse { ready: app.is_ready() })),
         ),
-        ("ServerMetadata", unary(|_, ServerMetadataRequest {}| Ok(describe::server()))),
+        ("ServerMetadata", unary(|app, ServerMetadataRequest {}| Ok(describe::server(app)))),
         ("ModelReady", unary(model_ready)),
         ("ModelMetadata", unary(model_metadata)),
         ("ModelConfig", unary(model_config)),
@@ -54,6 +54,15 @@ pub fn router() -> Router<Arc<App>> {
         ),
         ("RepositoryModelLoad", post(async |call| load_or_unload(call, true).await)),
         ("RepositoryModelUnload", post(async |call| load_or_unload(call, false).await)),
+        ("SystemSharedMemoryStatus", unary(region_statuses)),
+        (
+            "SystemSharedMemoryRegister",
+            unary(|app, request| app.regions.register(request).map(|()| RegionResponse {})),
+        ),
+        ("SystemSharedMemoryUnregister", unary(unregister_region)),
+        ("CudaSharedMemoryStatus", unary(|_, _: RegionRequest| Ok(RegionResponse {}))),
+        ("CudaSharedMemoryRegister", unsupported(no_cuda_regions())),
+        ("CudaSharedMemoryUnregister", unary(|_, _: RegionRequest| Ok(RegionResponse {}))),
     ];
     service_routes(SERVICE, methods)
 }
@@ -75,6 +84,18 @@ fn model_config(app: &App, request: ModelConfigRequest) -> Result<ModelConfigRes
 
 fn model_statistics(app: &App, request: ModelStatisticsRequest) -> Result<ModelStatisticsResponse, Failure> {
     describe::statistics(app, &request.name, &request.version)
+}
+
+fn region_statuses(app: &App, request: RegionRequest) -> Result<SystemSharedMemoryStatusResponse, Failure> {
+    let statuses = app.regions.statuses(&request.name).into_iter();
+    Ok(SystemSharedMemoryStatusResponse {
+        regions: statuses.map(|status| (status.name.clone(), status)).collect(),
+    })
+}
+
+fn unregister_region(app: &App, request: RegionRequest) -> Result<RegionResponse, Failure> {
+    app.regions.unregister(&request.name);
+    Ok(RegionResponse {})
 }
 
 async fn load_or_unload(mut call: Call, is_wanted: bool) -> Result<Response, GrpcError> {
@@ -105,11 +126,14 @@ async fn run(
     let (served, message, lease) =
         found.inspect_err(|failure| app.count_unrouted(Protocol::Grpc, failure))?;
     let decode = pin!(async {
-        let lease = lease.move_to(&served.account)?;
-        Ok((decode_request(message, app.max_request_size())?, lease, ()))
+        let mut lease = lease.move_to(&served.account)?;
+        let mut request = decode_request(message, app.max_request_size())?;
+        let destinations = app.read_shared(&mut request, &mut lease)?;
+        Ok((request, lease, destinations))
     });
     served
-        .infer_tensors(context, decode, |response, lease, ()| {
+        .infer_tensors(context, decode, |response, lease, destinations| {
+            destinations.write(&response)?;
             Ok(lease.attach_to_reply(encode(encode_response(response))?))
         })
         .await

@@ -6,6 +6,7 @@ mod openapi;
 pub mod reply;
 mod repository;
 pub mod route;
+mod shared_memory;
 mod text;
 mod tfs;
 mod upload;

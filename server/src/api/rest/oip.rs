@@ -19,6 +19,7 @@ use super::{
     monitoring::readiness,
     reply::{JSON, Json, json_of, reply},
     route::{Operation, Route, Target},
+    shared_memory,
     upload::{Upload, decode_json, encoded_reply},
 };
 use crate::{
@@ -36,7 +37,7 @@ const JSON_LENGTH: HeaderName = HeaderName::from_static(headers::JSON_LENGTH);
 type Shared = State<Arc<App>>;
 
 pub fn routes() -> Vec<Route> {
-    let server = get(async || json_of(&describe::server()));
+    let server = get(async |State(app): Shared| json_of(&describe::server(&app)));
     let all_statistics = get(statistics);
     let per_model = [
         ("/infer", post(infer), Operation::post("Run a model", "InferRequest", "InferResponse")),
@@ -62,7 +63,7 @@ pub fn routes() -> Vec<Route> {
     let per_model = per_model
         .into_iter()
         .flat_map(|(tail, handler, operation)| Route::per_model("/v2", tail, handler, operation));
-    per_model.chain(others).collect()
+    per_model.chain(others).chain(shared_memory::routes()).collect()
 }
 
 async fn infer(State(app): Shared, target: Target, request: Request) -> Result<Response, Failure> {
@@ -89,24 +90,30 @@ pub async fn infer_on(
         served
             .check_room()
             .or_else(|refusal| may_have_priority(&body, json_length).then_some(()).ok_or(refusal))?;
-        let request = match json_length {
+        let mut request = match json_length {
             Some(0) => decode_headerless(body, &served.model.signature().inputs)?,
             length => decode_json(app, length.unwrap_or(usize::MAX).min(body.len()), &mut lease, |limit| {
                 decode_request(&body, length, limit)
             })?,
         };
-        Ok((request, lease, upload.reply_coding()))
+        let destinations = app.read_shared(&mut request, &mut lease)?;
+        Ok((request, lease, (upload.reply_coding(), destinations)))
     });
     let (mut response, batch) = served
-        .infer_tensors(RequestContext::now(Protocol::Rest), decode, |response, lease, coding| {
-            let body = encode_response(&response)?;
-            let mut response =
-                encoded_reply(body.json_length.map_or(JSON, |_| BINARY), body.bytes, coding, lease);
-            if let Some(length) = body.json_length {
-                response.headers_mut().insert(JSON_LENGTH, length.into());
-            }
-            Ok(response)
-        })
+        .infer_tensors(
+            RequestContext::now(Protocol::Rest),
+            decode,
+            |response, lease, (coding, destinations)| {
+                destinations.write(&response)?;
+                let body = encode_response(&response)?;
+                let mut response =
+                    encoded_reply(body.json_length.map_or(JSON, |_| BINARY), body.bytes, coding, lease);
+                if let Some(length) = body.json_length {
+                    response.headers_mut().insert(JSON_LENGTH, length.into());
+                }
+                Ok(response)
+            },
+        )
         .await?;
     batch.write_headers(response.headers_mut());
     Ok(response)

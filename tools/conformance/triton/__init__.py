@@ -1,0 +1,1 @@
+"""NVIDIA's tritonclient against the server."""
