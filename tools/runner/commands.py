@@ -35,7 +35,7 @@ def script(summary: str, module: str, packages: str, programs: str = "") -> Comm
 
 
 CONFORMANCE = {
-    "triton": suite("NVIDIA's tritonclient", "conformance/test_triton.py", "tritonclient"),
+    "triton": suite("NVIDIA's tritonclient", "conformance/triton", "tritonclient"),
     "docs": suite("The examples in the manual", "conformance/test_docs.py", "tritonclient"),
     "hub": suite("MiniLM from the hub, under concurrent callers", "conformance/test_hub.py", "tritonclient"),
     "zoo": suite(
@@ -48,7 +48,7 @@ CONFORMANCE = {
     "tf_serving": suite("TF Serving's own stubs", "conformance/test_tf_serving.py", "tf_serving"),
     "openapi": suite("Schemathesis on /openapi.json", "conformance/test_openapi.py", "schemathesis"),
     "cli_clients": suite(
-        "grpcurl and perf_analyzer", "conformance/test_cli_clients.py", "grpcurl perf_analyzer glibc"
+        "grpcurl and perf_analyzer", "conformance/test_cli_clients.py", "grpcurl perf_analyzer cudart glibc"
     ),
     "embeddings": suite(
         "The openai SDK and LangChain, against sentence-transformers",
@@ -61,6 +61,9 @@ CONFORMANCE = {
 
 DEPLOY = {
     "prometheus": suite("Metrics, alerts and the dashboard", "deploy/test_prometheus.py", "", "prometheus"),
+    "triton_names": suite(
+        "The rules that record Triton's metrics", "deploy/test_triton_names.py", "", "prometheus"
+    ),
     "haproxy": suite("A rolling restart behind HAProxy", "deploy/test_haproxy.py", "", "haproxy"),
     "kubernetes": suite("The manifests, on a real API server", "deploy/test_kubernetes.py", "kubernetes"),
 }
