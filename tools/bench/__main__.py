@@ -18,6 +18,7 @@ from tools.bench.steps.growth import VARIETY, check_growth, check_variety
 from tools.bench.steps.micro import run_micro
 from tools.bench.steps.overload import SCENARIOS
 from tools.bench.steps.peers import SEARCHED, measure, search
+from tools.bench.steps.shared_memory import check_shared_memory
 from tools.bench.steps.targets import RACES, check_race
 from tools.bench.workloads import WORKLOADS, Settings, Workload
 from tools.harness.measuring import describe_machine
@@ -28,6 +29,7 @@ STEPS = [
     "measure",
     "targets",
     "duels",
+    "shared-memory",
     "memory",
     "growth",
     "micro",
@@ -111,6 +113,7 @@ def main() -> None:
             save(results)
     whole_steps: dict[str, Callable[[int], dict[str, Any]]] = {
         "duels": check_duels,
+        "shared-memory": check_shared_memory,
         "memory": check_memory,
         "growth": check_growth,
         "micro": lambda _rounds: run_micro(),

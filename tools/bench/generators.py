@@ -1,5 +1,6 @@
-"""One run each, with wrk, `jitney loadtest`, or no server at all."""
+"""One run each, with wrk, `jitney loadtest`, perf_analyzer, or no server at all."""
 
+import csv
 import itertools
 import json
 import resource
@@ -17,6 +18,7 @@ from onnxruntime import InferenceSession
 from tools.bench.servers.contender import Contender
 from tools.bench.wire import Format, Request
 from tools.bench.workloads import Settings, Workload, shape_of
+from tools.harness.install import perf_analyzer_command
 from tools.harness.loadtest import Level, loadtest
 from tools.harness.paths import WORK
 from tools.harness.processes import Failure, output_of
@@ -147,6 +149,17 @@ def requests_file(workload: Workload) -> Path:
     path = WORK / f"{workload.name}.jsonl"
     path.write_bytes(b"\n".join(Format.OIP_JSON.encode(request).data for request in workload.requests))
     return path
+
+
+def perf_analyzer(server: Contender, port: int | None, window_ms: int, *flags: str) -> Run:
+    report = server.place.folder / "perf_analyzer.csv"
+    target = ["-u", f"127.0.0.1:{port}", "-m", server.workload.model, "-f", str(report)]
+    # It reports the mean of three windows, whether or not they agree.
+    windows = [f"--measurement-interval={window_ms}", "--stability-percentage=999"]
+    with server.awake():
+        output_of(*perf_analyzer_command(), *target, *windows, *flags)
+    [row] = csv.DictReader(report.read_text().splitlines())
+    return {"requests_per_second": float(row["Inferences/Second"])}
 
 
 def timed(server: Contender, seconds: int, generate: Callable[[], Output]) -> tuple[Output, Cost]:

@@ -1,6 +1,5 @@
 """Checks `jitney loadtest` itself: its cost against wrk's, and its throughput against perf_analyzer's."""
 
-import csv
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,9 +11,7 @@ from tools.bench.rounds import interleave
 from tools.bench.servers.contender import Contender, serve_named
 from tools.bench.servers.launchers import DEFAULTS
 from tools.bench.workloads import WORKLOADS, Settings
-from tools.harness.install import perf_analyzer_command
 from tools.harness.measuring import CORES, describe_machine
-from tools.harness.processes import output_of
 
 SETTINGS = Settings(CORES, 1, 8, 1)
 
@@ -27,7 +24,7 @@ def check_harness(rounds: int) -> dict[str, Any]:
         url = f"127.0.0.1:{triton.launch.grpc_port}"
         agreement = interleave(
             {
-                "perf_analyzer": partial(perf_analyzer, triton, url),
+                "perf_analyzer": partial(perf_analyzer, triton),
                 "jitney loadtest": partial(
                     generators.costed_loadtest, triton, url, 7, "--protocol=grpc", "--concurrency=64"
                 ),
@@ -53,14 +50,8 @@ def compare_cost(connections: int, rounds: int) -> dict[str, list[Run]]:
         return interleave(contenders, rounds)
 
 
-def perf_analyzer(triton: Contender, url: str) -> Run:
-    report = triton.place.folder / "perf_analyzer.csv"
-    load = ["-i", "grpc", "-u", url, "-m", triton.workload.model, "--async", "--concurrency-range=64"]
+def perf_analyzer(triton: Contender) -> Run:
+    load = ["-i", "grpc", "--async", "--concurrency-range=64", "--warmup-request-count=128"]
     # Its random integers are not valid tokens. Zeros take the model just as long.
     inputs = ["--input-data=zero", *(f"--shape={name}:32" for name in triton.workload.requests[0])]
-    # It reports the mean of three windows, whether or not they agree.
-    windows = ["--measurement-interval=2000", "--stability-percentage=999", "--warmup-request-count=128"]
-    with triton.awake():
-        output_of(*perf_analyzer_command(), *load, *inputs, *windows, "-f", report)
-    [row] = csv.DictReader(report.read_text().splitlines())
-    return {"requests_per_second": float(row["Inferences/Second"])}
+    return generators.perf_analyzer(triton, triton.launch.grpc_port, 2000, *load, *inputs)
