@@ -12,6 +12,7 @@ mod rewrite;
 mod servable;
 mod tasks;
 
+pub use artifact::Original;
 pub use binding::Hold;
 pub use catalog::{Catalog, CatalogObserver, Problem, State, Status, Trigger};
 pub use jitney_engine::{Fault, FaultKind, process::usable_memory};

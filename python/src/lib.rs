@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to Jitney.
 
+mod export;
 mod interpreter;
 
+pub use export::{ExportError, Exporter};
 pub use interpreter::interpreter;

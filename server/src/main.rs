@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use jitney_models::runtime::{self, Build, Runtime};
 
 use crate::{
-    cli::{inspect, serve},
+    cli::{export, inspect, serve},
     telemetry::logging,
 };
 
@@ -39,6 +39,8 @@ enum Command {
     Serve(serve::Args),
     /// Show a model's signature, whether it is batched and why, and the settings that `serve` would choose
     Inspect(inspect::Args),
+    /// Turn a hub model that has only safetensors into a folder that serves, and print where it is
+    Export(export::Args),
     /// Send load to a server, and report what its callers would see
     Loadtest(Box<jitney_loadtest::Args>),
     /// Print the script that completes `jitney`'s commands and flags in a shell
@@ -86,6 +88,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args)?,
         Command::Inspect(args) => inspect::run(&args)?,
+        Command::Export(args) => export::run(args)?,
         Command::Loadtest(args) => return Ok(jitney_loadtest::run(*args)?),
         Command::Completions { shell } => {
             // Into memory first, since the generator panics on a closed pipe.

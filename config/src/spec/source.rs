@@ -60,7 +60,8 @@ pub fn stays_inside(path: &str) -> bool {
 }
 
 impl HubModel {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    /// Takes what follows `hf:`.
+    pub fn parse(text: &str) -> Option<Self> {
         fn optional(text: &str, separator: char) -> (&str, Option<&str>) {
             text.split_once(separator).map_or((text, None), |(head, tail)| (head, Some(tail)))
         }

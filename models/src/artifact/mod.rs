@@ -5,4 +5,5 @@ mod hub;
 mod model_file;
 
 pub(crate) use companions::{Companions, Unavailable};
+pub use hub::Original;
 pub(crate) use model_file::{ModelFile, weights_of};

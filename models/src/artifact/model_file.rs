@@ -9,7 +9,10 @@ use bytes::Bytes;
 use jitney_config::{Source, stays_inside};
 use jitney_onnx::Graph;
 
-use super::{companions::Companions, hub::Hub};
+use super::{
+    companions::Companions,
+    hub::{Fetched, Hub},
+};
 
 const DEMO_MODEL: &[u8] = include_bytes!("../../demo/digits.onnx");
 
@@ -27,8 +30,10 @@ impl ModelFile {
             Source::File(path) => (path.clone(), Companions::Disk(path.clone())),
             Source::Hub(model) => {
                 let hub = Hub::open(model, offline)?;
-                let (name, path) = hub.fetch_model(model.file.as_deref())?;
-                (path, Companions::Hub(hub, name))
+                match hub.fetch_model(model.file.as_deref())? {
+                    Fetched::File { name, path } => (path, Companions::Hub(hub, name)),
+                    Fetched::Export(path) => (path.clone(), Companions::Disk(path)),
+                }
             }
             Source::Demo => {
                 return Ok(Self {

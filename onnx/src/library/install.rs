@@ -61,9 +61,11 @@ fn wheel(build: Build) -> Option<Wheel> {
     Some(Wheel { package: build.package(), platform, sha256 })
 }
 
-fn cache() -> Option<PathBuf> {
+/// Jitney's own cache.
+pub fn cache_folder() -> Result<PathBuf, &'static str> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("jitney"))
+    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.ok_or("there is no home folder for the cache, and XDG_CACHE_HOME is not set")?.join("jitney"))
 }
 
 fn folder_name(build: Build) -> String {
@@ -71,14 +73,17 @@ fn folder_name(build: Build) -> String {
 }
 
 pub(super) fn installed(build: Build) -> Option<Library> {
-    Some(Library { path: library_in(&cache()?.join(folder_name(build)))?, found_in: "Jitney's cache" })
+    Some(Library {
+        path: library_in(&cache_folder().ok()?.join(folder_name(build)))?,
+        found_in: "Jitney's cache",
+    })
 }
 
 pub(super) fn install_once(build: Build) -> Result<Library, Box<dyn Error>> {
     let wheel = wheel(build).ok_or_else(|| {
         format!("Jitney knows no {} wheel for {} on {}", build.package(), consts::OS, consts::ARCH)
     })?;
-    let cache = cache().ok_or("there is no home folder for the cache, and XDG_CACHE_HOME is not set")?;
+    let cache = cache_folder()?;
     let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("install.lock")));
     let lock =
         lock.map_err(|error| format!("cannot write to {} ({error}); see XDG_CACHE_HOME", cache.display()))?;

@@ -8,7 +8,7 @@ mod options;
 use std::{env, ffi::CStr, fmt, io, os::unix::process::CommandExt, path::Path, process::Command, sync::Arc};
 
 pub use cuda::count_gpus;
-pub use install::{Build, PINNED_VERSION};
+pub use install::{Build, PINNED_VERSION, cache_folder};
 use jitney_engine::{Device, process::Supervisor};
 pub use location::Library;
 use location::{in_python_environment, loader_message, named_by_variable};

@@ -3,5 +3,6 @@
 #[cfg(test)]
 mod allocations;
 pub mod banner;
+pub mod export;
 pub mod inspect;
 pub mod serve;

@@ -10,6 +10,7 @@ mod cache;
 mod client;
 mod environment;
 mod failure;
+mod original;
 
 use std::{
     cell::{Cell, OnceCell},
@@ -22,6 +23,7 @@ use std::{
 
 use jitney_config::{HubModel, stays_inside};
 
+pub use self::original::Original;
 use self::{
     cache::{Cache, Entry, is_hex},
     client::Client,
@@ -53,6 +55,13 @@ pub(crate) struct Hub {
     has_answered: Cell<bool>,
     /// Whether the last failure was of a kind that passes, such as a 429.
     may_recover: Cell<bool>,
+}
+
+pub(crate) enum Fetched {
+    /// The model's name in the repository and its path in the cache, where its weights files are beside it.
+    File { name: String, path: PathBuf },
+    /// The model that `jitney export` made, which has all its files beside it.
+    Export(PathBuf),
 }
 
 impl Hub {
@@ -103,18 +112,31 @@ impl Hub {
         Ok(source)
     }
 
-    /// The model's name in the repository and its path in the cache, where its weights files are beside it.
-    pub fn fetch_model(&self, file: Option<&str>) -> Result<(String, PathBuf), String> {
+    /// Unless a `file` is named, an export comes first, since the repository's own ONNX file may lack some steps.
+    pub fn fetch_model(&self, file: Option<&str>) -> Result<Fetched, String> {
         let files = file.map_or(DEFAULT_FILES.to_vec(), |file| vec![file]);
         self.at_one_commit(files[0], |commit| {
+            if let Some(model) = self.exported_model(commit).filter(|_| file.is_none()) {
+                return Ok(Fetched::Export(model));
+            }
             for &file in &files {
                 if let Some(path) = self.fetch(commit, file)? {
                     self.fetch_weights(commit, file, &path)?;
-                    return Ok((file.into(), path));
+                    return Ok(Fetched::File { name: file.into(), path });
                 }
             }
-            Err(self.explain(&files.join(" or "), Failure::NoModel))
+            Err(file.map_or_else(|| self.suggest_export(), |file| self.explain(file, Failure::NoModel)))
         })
+    }
+
+    fn suggest_export(&self) -> String {
+        let Self { repository, revision, .. } = self;
+        let model = format!("hf:{repository}@{revision}");
+        let model = model.strip_suffix("@main").unwrap_or(&model);
+        format!(
+            "{repository} has no {}; run `jitney export {model}` to make one, or name another as {model}:path.onnx",
+            DEFAULT_FILES.join(" or ")
+        )
     }
 
     /// The file's path in the cache, or `None` if the repository is known not to have it. If that is not known, the
