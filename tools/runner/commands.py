@@ -69,6 +69,11 @@ DEPLOY = {
 }
 
 OTHER_TESTS = {
+    "export": suite(
+        "`jitney export`, against each model's own library",
+        "export",
+        exports="export_originals.py texts.py",
+    ),
     "acceptance": suite("`jitney loadtest` on a real clock", "acceptance", "browser", "chromium"),
     "install": Command(
         "Installing from a wheel and from git, with two release builds",

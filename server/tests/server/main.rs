@@ -14,6 +14,7 @@ mod batching {
 
 mod models {
     mod downloads;
+    mod export;
     mod gpu;
     mod hub;
     mod isolation;
