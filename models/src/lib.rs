@@ -25,6 +25,6 @@ pub use servable::{
     Reply, Servable, StepTiming, usable_cores,
 };
 pub use tasks::{
-    Part,
-    text::{Chosen, ChosenBy, TextModel, TextRequest, TextTask},
+    Part, Task,
+    text::{Chosen, ChosenBy, TextModel, TextRequest},
 };

@@ -9,10 +9,12 @@
 
 mod budget;
 pub mod buffer;
+pub mod envelope;
 mod error;
 pub mod grpc_frames;
 pub mod headers;
 pub mod json;
+pub mod labels;
 pub mod lookalike;
 mod message;
 pub mod oip;

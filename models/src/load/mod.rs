@@ -22,7 +22,10 @@ use crate::{
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
     servable::{Kind, Loaded, PublicSignature, Queued},
-    tasks::text::{NoText, Runnable, TextModel},
+    tasks::{
+        TaskModel,
+        text::{NoText, Runnable, TextModel},
+    },
 };
 
 const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
@@ -52,8 +55,8 @@ impl Loader<'_> {
         let open_time = opening.elapsed();
         let mut probed = self.probe(program, binding)?;
         let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
-        let text = self.find_task(&file, &probed.binding)?;
-        let rewrites = self.optimize(&mut probed, text.as_deref().ok(), open_time, started.elapsed())?;
+        let task = self.find_task(&file, &probed.binding)?;
+        let rewrites = self.optimize(&mut probed, &task, open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;
         let Calibrated { sessions, queue, settings, lone_caller_threads } = calibrated;
         let queued = Queued {
@@ -70,7 +73,7 @@ impl Loader<'_> {
             supervision: supervision.clone(),
         };
         let kind = Kind::Queued(Box::new(queued));
-        Ok(Loaded { config: self.config.clone(), kind, text, classes: self.classes(&file) })
+        Ok(Loaded { config: self.config.clone(), kind, task, classes: self.classes(&file) })
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.
@@ -121,17 +124,14 @@ impl Loader<'_> {
         Ok(probe.run(program, binding))
     }
 
-    /// The inner error says why the model takes no text. It still serves tensors.
-    fn find_task(
-        &self,
-        file: &ModelFile,
-        binding: &Binding,
-    ) -> Result<Result<Arc<TextModel>, NoText>, LoadError> {
+    /// A model that has no task still serves tensors.
+    fn find_task(&self, file: &ModelFile, binding: &Binding) -> Result<TaskModel, LoadError> {
         let run = &|inputs: &[_]| binding.call(inputs).map_err(|fault| fault.to_string());
         let model = Runnable { signature: binding.signature(), is_on_gpu: binding.is_on_gpu(), run };
         match TextModel::load(&self.config.text, &file.companions, &model) {
             Err(NoText::Broken(problem)) => Err(self.failed(problem)),
-            text => Ok(text.map(Arc::new)),
+            Err(no_text) => Ok(TaskModel::NoText(no_text)),
+            Ok(text) => Ok(TaskModel::Text(Arc::new(text))),
         }
     }
 

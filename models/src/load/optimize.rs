@@ -10,7 +10,7 @@ use crate::{
     binding::{Caller, Shortcut, given_inputs},
     probe::Probed,
     rewrite::{Rewriter, Rewrites},
-    tasks::text::TextModel,
+    tasks::TaskModel,
 };
 
 /// Rewriting may take as long as the load before it, and this much more.
@@ -21,7 +21,7 @@ impl Loader<'_> {
     pub(super) fn optimize(
         &self,
         probed: &mut Probed,
-        text: Option<&TextModel>,
+        task: &TaskModel,
         open_time: Duration,
         spent: Duration,
     ) -> Result<Rewrites, LoadError> {
@@ -31,9 +31,7 @@ impl Loader<'_> {
         }
         let rewriter = Rewriter {
             precision: config.precision,
-            shortcut: text
-                .map(TextModel::shortcut)
-                .or_else(|| self.listed_outputs(probed.binding.signature())),
+            shortcut: task.shortcut().or_else(|| self.listed_outputs(probed.binding.signature())),
             pad_values: &given_inputs::pad_values(probed.binding.signature(), config.pad_values.as_ref())?,
             batch_size: config.settings.given_batch_size().unwrap_or(CostCurve::most_rows(false)),
             threads: self.placement.intra_op,

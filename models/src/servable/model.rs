@@ -11,7 +11,7 @@ use super::{
     public_signature::PublicSignature,
     queued::Queued,
 };
-use crate::tasks::text::{NoText, TextModel, TextTask};
+use crate::tasks::{Task, TaskModel, text::TextModel};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Model {
 pub(crate) struct Loaded {
     pub config: QueueConfig,
     pub kind: Kind,
-    pub text: Result<Arc<TextModel>, NoText>,
+    pub task: TaskModel,
     pub classes: BTreeMap<String, Vec<String>>,
 }
 
@@ -88,26 +88,23 @@ impl Model {
         self.loaded.config.declared.outputs.iter().any(|listed| listed.name == *name)
     }
 
-    /// `None` if it takes no text.
-    pub fn task(&self) -> Option<TextTask> {
-        self.loaded.text.as_ref().ok().map(|text| text.task())
+    pub fn task(&self) -> Option<Task> {
+        self.loaded.task.task()
     }
 
     /// An error is a sentence that says why it takes none.
     pub fn text(&self) -> Result<&Arc<TextModel>, String> {
-        let explain =
-            |no_text: &NoText| format!("model `{}` takes no text, because {}", self.name, no_text.reason());
-        self.loaded.text.as_ref().map_err(explain)
+        self.loaded.task.text().map_err(|reason| format!("model `{}` {reason}", self.name))
     }
 
-    /// What it does with text, or why it refuses to, in a sentence that follows its name. `None` if it is not meant
-    /// for text.
-    pub fn text_summary(&self) -> Option<String> {
-        match &self.loaded.text {
-            Ok(text) => Some(text.summary()),
-            Err(NoText::NotATextModel(_)) => None,
-            Err(refused) => Some(format!("takes no text, because {}.", refused.reason())),
-        }
+    /// Its task, or why it refuses one, in a sentence that follows its name. `None` if it is not meant for any.
+    pub fn task_summary(&self) -> Option<String> {
+        self.loaded.task.summary()
+    }
+
+    /// In words that follow its name. `None` if it has a task.
+    pub fn why_no_task(&self) -> Option<String> {
+        self.loaded.task.refusal()
     }
 
     /// How it batches and why, in one sentence that follows its name.

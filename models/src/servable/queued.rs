@@ -156,8 +156,8 @@ impl Queued {
                 Ok((self.queue.submit(request), Some(form)))
             }
             Inputs::Parts(parts) => {
-                let part = |Part { inputs, finish }| {
-                    request(inputs, Caller::Task, None)
+                let part = |Part { inputs, finish, reads_everything }| {
+                    request(inputs, if reads_everything { Caller::Tensors } else { Caller::Task }, None)
                         .map(|(request, _)| request.map_outputs(move |outputs| Ok(vec![finish(&outputs)?])))
                 };
                 Ok((self.queue.submit_parts(parts.into_iter().map(part).collect::<Result<_, _>>()?), None))

@@ -1,6 +1,11 @@
 //! A task, such as embedding, prepares a model's inputs from what a caller has, and finishes its outputs.
 
+mod labels;
+mod model;
 mod part;
+mod task;
 pub(crate) mod text;
 
+pub(crate) use model::TaskModel;
 pub use part::Part;
+pub use task::Task;

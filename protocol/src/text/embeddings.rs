@@ -5,88 +5,58 @@ use jitney_tensor::Tensor;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{Input, Options, choice, count, list, missing, string, within};
+use super::{
+    fields::{Options, choice, embedding_inputs, missing, within},
+    request::{Answer, Request, Texts, write_vector},
+};
 use crate::{
     error::{Result, invalid},
-    json::{JsonElement, Reader, write_list, write_string},
+    json::{Reader, write_list, write_string},
 };
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Request {
-    pub model: Option<String>,
-    /// At least one, and all of one kind.
-    pub input: Vec<Input>,
-    pub format: Format,
-    pub options: Options,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Format {
-    #[default]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
     Float,
     /// Of little-endian floats.
     Base64,
 }
 
+impl Format {
+    pub const NAMES: [(&str, Self); 2] = [("float", Self::Float), ("base64", Self::Base64)];
+
+    pub fn write(self, out: &mut Vec<u8>, vector: &[f32]) -> Result<()> {
+        match self {
+            Self::Float => write_vector(out, vector)?,
+            Self::Base64 => write_string(out, &STANDARD.encode(bytemuck::cast_slice(vector))),
+        }
+        Ok(())
+    }
+}
+
 pub fn decode_request(body: &[u8], max_texts: usize) -> Result<Request> {
-    let (mut reader, mut request) = (Reader::new(body), Request::default());
+    let (mut reader, mut options) = (Reader::new(body), Options::default());
+    let (mut inputs, mut format) = (None, Format::Float);
     reader.fields(|reader, key| {
         let read = match key {
-            "input" => return input(reader, max_texts).map(|input| request.input = input),
-            "model" => string(reader).map(|model| request.model = Some(model)),
-            "encoding_format" => choice(reader, [("float", Format::Float), ("base64", Format::Base64)])
-                .map(|format| request.format = format),
-            "dimensions" => count(reader).map(|count| request.options.dimensions = Some(count)),
-            "normalize" => reader.boolean().map(|normalize| request.options.normalize = Some(normalize)),
-            _ => request.options.read(reader, key),
+            "input" => return embedding_inputs(reader, key, max_texts).map(|all| inputs = Some(all)),
+            "encoding_format" => choice(reader, Format::NAMES).map(|chosen| format = chosen),
+            _ => options.read_for_vectors(reader, key),
         };
         read.map_err(|error| within(key, error))
     })?;
     reader.end()?;
-    if request.input.is_empty() { Err(missing("input")) } else { Ok(request) }
+    let texts =
+        Texts::new(inputs.ok_or_else(|| missing("input"))?, options, |index| format!("input[{index}]"));
+    Ok(texts.answered_by(move |answer| encode_response(answer, format)))
 }
 
-/// The first item says which of the four forms it has.
-fn input(reader: &mut Reader<'_>, most: usize) -> Result<Vec<Input>> {
-    let unmixed = |reader: &mut Reader<'_>, start, kind| match reader.peek() == Some(start) {
-        true => Ok(()),
-        false => Err(reader.unexpected(format_args!("{kind} like the first item"))),
-    };
-    let mut ahead = reader.clone();
-    match (ahead.eat(b"["), ahead.peek()) {
-        (false, Some(b'"')) => Ok(vec![Input::Text(string(reader).map_err(|error| within("input", error))?)]),
-        (false, _) => Err(within("input", reader.unexpected("a string or a list"))),
-        (true, Some(b'"' | b']')) => list(reader, "input", most, |reader| {
-            unmixed(reader, b'"', "a string").and_then(|()| string(reader)).map(Input::Text)
-        }),
-        (true, Some(b'[')) => list(reader, "input", most, |reader| {
-            let mut ids = Vec::new();
-            unmixed(reader, b'[', "a list of token ids")?;
-            reader.array(|reader| reader.integer("a token id").map(|id| ids.push(id)))?;
-            Ok(Input::Ids(ids))
-        }),
-        (true, Some(b'-' | b'0'..=b'9')) => {
-            let id = |reader: &mut Reader<'_>| reader.integer("a token id");
-            Ok(vec![Input::Ids(list(reader, "input", usize::MAX, id)?)])
-        }
-        (true, _) => Err(within("input[0]", ahead.unexpected("a string, a token id or a list of them"))),
-    }
-}
-
-/// `vectors` has a row of `f32` for each input.
-pub fn encode_response(model: &str, vectors: &Tensor, tokens: usize, format: Format) -> Result<Vec<u8>> {
-    let (values, width) = (vectors.values::<f32>()?, vectors.shape()[1]);
+fn encode_response(Answer { model, rows, width, tokens, .. }: Answer<'_>, format: Format) -> Result<Vec<u8>> {
+    let values = rows.values::<f32>()?;
     let mut out = Vec::with_capacity(256 + values.len() * if format == Format::Base64 { 6 } else { 13 });
     out.extend(br#"{"object":"list","data":"#);
     write_list(&mut out, b"[]", values.chunks(width).enumerate(), |out, (index, vector)| {
         out.extend(format!(r#"{{"object":"embedding","index":{index},"embedding":"#).bytes());
-        match format {
-            Format::Base64 => write_string(out, &STANDARD.encode(bytemuck::cast_slice(vector))),
-            Format::Float => write_list(out, b"[]", vector, |out, value| {
-                value.write(out);
-                Ok(())
-            })?,
-        }
+        format.write(out, vector)?;
         out.push(b'}');
         Ok(())
     })?;

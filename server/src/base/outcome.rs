@@ -14,6 +14,7 @@ pub enum Protocol {
     TfsGrpc,
     Embeddings,
     Rerank,
+    Classify,
     /// From another model.
     Internal,
 }
@@ -29,7 +30,8 @@ pub enum Outcome {
 }
 
 /// The metrics' label values, in the order of the variants.
-pub const PROTOCOLS: [&str; 7] = ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "internal"];
+pub const PROTOCOLS: [&str; 8] =
+    ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "classify", "internal"];
 pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancelled", "failed"];
 
 /// Proxies and gRPC clients limit a reply's headers to a few KiB.

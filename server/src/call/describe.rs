@@ -1,6 +1,6 @@
 //! What the server says about itself and its models. REST shows these same messages as JSON.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::UNIX_EPOCH};
 
 use jitney_models::{self as models, Model, Problem, Queued, Status};
 use jitney_protocol::{
@@ -110,6 +110,11 @@ pub fn index(app: &App, only_ready: bool) -> RepositoryIndexResponse {
     let models =
         app.registry().statuses.iter().map(entry).filter(|it| !only_ready || it.state == "READY").collect();
     RepositoryIndexResponse { models }
+}
+
+pub fn openai_model(app: &App, name: &str) -> Value {
+    let created = app.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    json!({ "id": name, "object": "model", "created": created, "owned_by": "jitney" })
 }
 
 pub fn tfs_status(

@@ -3,7 +3,9 @@
 pub mod describe;
 pub mod infer;
 pub mod model_config;
+pub mod prepare;
 pub mod settings;
 pub mod shared_memory;
+pub mod task;
 mod tensors;
 pub mod text;

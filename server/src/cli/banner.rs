@@ -50,7 +50,7 @@ fn verdict(model: &Model) -> String {
     let version =
         Some(model.version()).filter(|&it| it != 1).map_or(String::new(), |it| format!(" version {it}"));
     let rewrites = model.queued().into_iter().flat_map(|it| &it.rewrites.tried).map(ToString::to_string);
-    let sentences = [model.batching()].into_iter().chain(model.text_summary()).chain(rewrites);
+    let sentences = [model.batching()].into_iter().chain(model.task_summary()).chain(rewrites);
     printable(&sentences.map(|it| format!("{}{version} {it}", model.name())).collect::<Vec<_>>().join("\n"))
 }
 
@@ -69,7 +69,7 @@ fn curl(curl: &str, scheme: &str, mut address: SocketAddr, model: &Model) -> Str
         if address.is_ipv6() { quote(&url) } else { url }
     };
     let own = |tail: &str| url(&format!("/v2/models/{}{tail}", path_segment(model.name())));
-    match (rest::text_example(model), rest::short_example_body(model), model.example()) {
+    match (rest::task_example(model), rest::short_example_body(model), model.example()) {
         (Some((path, body)), ..) => format!("{curl} {} -d {}", url(path), quote(&body)),
         (_, Some(body), _) => format!("{curl} {} -d {}", own("/infer"), quote(&body)),
         (.., Some(_)) => format!("{curl} -s {} | {curl} {} -d @-", own("/example"), own("/infer")),

@@ -88,7 +88,7 @@ impl Finder for LoadedModels {
 
 fn as_text(model: &Model) -> String {
     let mut lines = vec![format!("{} {}", model.name(), model.batching())];
-    lines.extend(model.text_summary().map(|summary| format!("{} {summary}", model.name())));
+    lines.extend(model.task_summary().map(|summary| format!("{} {summary}", model.name())));
     let rewrites = model.queued().map(|it| it.rewrites.sentences()).unwrap_or_default();
     lines.extend(rewrites.iter().map(|it| format!("{} {it}", model.name())));
     let signature = model.signature();

@@ -139,7 +139,7 @@ impl Gate {
                 Cause::Unavailable,
                 "the server has all the connections that it may; retry, reuse connections, or raise `max_connections`",
             ))
-        } else if status::is_page(request.uri().path()) {
+        } else if status::is_page(request.method(), request.uri().path()) {
             Ok(())
         } else {
             self.app.access.read().check(privilege, request.headers())

@@ -3,7 +3,7 @@
 pub mod access;
 pub mod app;
 pub mod commands;
+pub mod preparing;
 pub mod regions;
 pub mod registry;
 pub mod served;
-pub mod tokenizers;

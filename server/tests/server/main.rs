@@ -43,6 +43,10 @@ mod protocols {
 }
 
 mod text {
+    mod classify;
+    mod cohere;
     mod files;
     mod requests;
+    mod routing;
+    mod tei;
 }

@@ -195,8 +195,7 @@ pub(super) fn read(companions: &Companions, name: &str) -> Result<Option<Vec<u8>
 fn json(companions: &Companions, name: &str) -> Result<Value, NoText> {
     let Some(mut bytes) = read(companions, name)? else { return Ok(Value::Null) };
     if name == MODEL_CONFIG {
-        // Python writes these two words into some models' configs, among values that do not matter here.
-        bytes = String::from_utf8_lossy(&bytes).replace("Infinity", "0").replace("NaN", "0").into();
+        bytes = with_finite_numbers(&String::from_utf8_lossy(&bytes)).into();
     }
     let parsed = match name {
         MODULES => serde_json::from_slice(&bytes).map(Value::Array),
@@ -208,4 +207,18 @@ fn json(companions: &Companions, name: &str) -> Result<Value, NoText> {
             line.iter().copied().skip(error.column().saturating_sub(1)).take(4).collect();
         NoText::unreadable(name, format!("{error}{}", jitney_protocol::lookalike::note(at_the_stop)))
     })
+}
+
+/// Python writes `Infinity` and `NaN` into some models' configs, among values that do not matter here. A string, such
+/// as a label, keeps those words.
+fn with_finite_numbers(json: &str) -> String {
+    let mut is_in_string = false;
+    let replace = |piece: &str| {
+        let replaced =
+            if is_in_string { piece.into() } else { piece.replace("Infinity", "0").replace("NaN", "0") };
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_in_string ^= backslashes % 2 == 0;
+        replaced
+    };
+    json.split_inclusive('"').map(replace).collect()
 }

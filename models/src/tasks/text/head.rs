@@ -1,16 +1,18 @@
-//! Which output answers for a text, and how it becomes a vector or a score.
+//! Which output answers for a text, and how it becomes a vector or scores.
 
 use std::borrow::Cow;
 
 use jitney_batcher::BoxError;
 use jitney_config::{Pooling, TextConfig};
-use jitney_tensor::{Tensor, TensorSpec, numbers::to_f64};
+use jitney_protocol::labels::Labels;
+use jitney_tensor::{DataType, Tensor, TensorSpec, numbers::to_f64};
 
 use super::{
     choice::{Chosen, NoText},
     files::Files,
     pooling,
 };
+use crate::tasks::{labels, task::Task};
 
 /// Names of an output that is the finished embedding, or the score.
 const FINISHED: [&str; 7] = [
@@ -28,18 +30,17 @@ const WIDEST_HIDDEN_STATE: usize = 8192;
 /// As PyTorch's `normalize` has it.
 const SMALLEST_NORM: f32 = 1e-12;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TextTask {
-    Embed,
-    Rerank,
-}
-
 pub(super) struct Head {
     pub name: String,
-    pub task: TextTask,
+    pub datatype: DataType,
+    pub task: Task,
     /// `None` if the output is used as it is.
     pub pooling: Option<Chosen<Vec<Pooling>>>,
+    /// `None` for an embedding, and for a reranker whose files list other labels than its one.
+    pub labels: Option<Labels>,
     output: Output,
+    /// The output that has the tokens' vectors, for an embedding model that has one.
+    of_tokens: Option<Output>,
 }
 
 /// What a request chose for one text.
@@ -81,15 +82,34 @@ impl Head {
             None => sample.likeliest(config.pooling.is_some())?,
         };
         let name = sample.name(output).to_owned();
-        let task = if output.is_score() { TextTask::Rerank } else { TextTask::Embed };
-        if task == TextTask::Embed && !output.is_per_token && config.pooling.is_some() {
+        let labels = || labels::read(&sample.files.model_config, output.width);
+        let (task, labels) = match (output.is_score(), sample.scores_labels(output)) {
+            (true, _) => (Task::Rerank, labels().ok()),
+            (false, true) => (Task::Classify, Some(labels().map_err(NoText::Refused)?)),
+            (false, false) => (Task::Embed, None),
+        };
+        if task == Task::Embed && !output.is_per_token && config.pooling.is_some() {
             return Err(NoText::Refused(format!(
                 "`pooling` is set, but its output `{name}` is pooled already"
             )));
         }
         let pooling =
             output.is_per_token.then(|| pooling::choose(&sample.files.steps, config.pooling)).transpose()?;
-        Ok(Self { name, task, pooling, output })
+        let is_of_tokens = |it: &Output| it.is_per_token && PER_TOKEN.contains(&sample.name(*it));
+        let of_tokens = match task {
+            Task::Embed if output.is_per_token => Some(output),
+            Task::Embed => sample.candidates().find(is_of_tokens),
+            _ => None,
+        };
+        Ok(Self {
+            name,
+            datatype: sample.specs[output.at].datatype,
+            task,
+            pooling,
+            labels,
+            output,
+            of_tokens,
+        })
     }
 
     /// That of its output, among the model's.
@@ -102,19 +122,24 @@ impl Head {
         self.output.width * self.pooling.as_ref().map_or(1, |modes| modes.value.len())
     }
 
+    /// The values in each token's vector. `None` if no output has those vectors.
+    pub fn token_width(&self) -> Option<usize> {
+        self.of_tokens.map(|output| output.width)
+    }
+
+    /// Makes one row from a text's outputs: a string that holds its tokens' vectors, since texts differ in length.
+    pub fn finish_tokens(&self, outputs: &[Tensor], tokens: usize) -> Result<Tensor, BoxError> {
+        let values = self.of_tokens.ok_or("no output has the tokens' vectors")?.read(outputs, tokens)?;
+        Ok(Tensor::from_strings(&[1], [bytemuck::cast_slice::<f32, u8>(&values)])?)
+    }
+
     /// Makes one row of `f32` from a text's outputs.
     pub fn finish(&self, outputs: &[Tensor], finish: Finish) -> Result<Tensor, BoxError> {
         let Finish { tokens, skipped, dimensions, normalises } = finish;
-        let (output, width) = (&outputs[self.output.at], self.output.width);
-        let values = output.values::<f32>().unwrap_or_else(|_| {
-            Cow::Owned(to_f64(output).into_iter().flatten().map(|value| value as f32).collect())
-        });
-        let values = values.get(..if self.output.is_per_token { width * tokens } else { width });
-        let values =
-            values.ok_or_else(|| format!("the output has shape {:?} for {tokens} tokens", output.shape()))?;
+        let (values, width) = (self.output.read(outputs, tokens)?, self.output.width);
         let mut vector: Vec<_> = match &self.pooling {
             Some(modes) => {
-                modes.value.iter().flat_map(|&mode| pooling::pool(mode, values, width, skipped)).collect()
+                modes.value.iter().flat_map(|&mode| pooling::pool(mode, &values, width, skipped)).collect()
             }
             None => values.into(),
         };
@@ -130,6 +155,25 @@ impl Head {
 impl Output {
     fn is_score(self) -> bool {
         self.width == 1 && !self.is_per_token
+    }
+
+    /// Its values for a text of this many `tokens`, without any padding.
+    fn read(self, outputs: &[Tensor], tokens: usize) -> Result<Cow<'_, [f32]>, BoxError> {
+        let output = &outputs[self.at];
+        let count = if self.is_per_token { self.width * tokens } else { self.width };
+        let values = output.values::<f32>().unwrap_or_else(|_| {
+            Cow::Owned(to_f64(output).into_iter().flatten().map(|value| value as f32).collect())
+        });
+        match values {
+            _ if values.len() < count => {
+                Err(format!("the output has shape {:?} for {tokens} tokens", output.shape()).into())
+            }
+            Cow::Borrowed(values) => Ok(values[..count].into()),
+            Cow::Owned(mut values) => {
+                values.truncate(count);
+                Ok(values.into())
+            }
+        }
     }
 }
 
@@ -154,18 +198,34 @@ impl Sample<'_> {
         })
     }
 
+    /// Whether it has a sequence classifier's score for each label.
+    fn scores_labels(&self, output: Output) -> bool {
+        let (architecture, count) = (self.files.architecture(), labels::count(&self.files.model_config));
+        let is_named = self.name(output) == "logits";
+        let is_right_kind = match architecture {
+            "" => is_named && count.is_some(),
+            // `transformers` leaves the labels out of the file if they are its default two.
+            _ => {
+                architecture.ends_with("SequenceClassification")
+                    && (is_named || count.unwrap_or(2) == output.width)
+            }
+        };
+        is_right_kind && !output.is_per_token
+    }
+
     /// Known names come first, and of unknown ones a score.
     fn likeliest(&self, must_be_per_token: bool) -> Result<Output, NoText> {
+        let is_scores = |output: Output| output.is_score() || self.scores_labels(output);
         let rank = |output: &Output| {
             let by_name = FINISHED.iter().chain(&PER_TOKEN).position(|name| *name == self.name(*output));
-            let is_unwanted = must_be_per_token && !output.is_per_token && !output.is_score();
-            (is_unwanted, by_name.unwrap_or(usize::MAX), !output.is_score())
+            let is_unwanted = must_be_per_token && !output.is_per_token && !is_scores(*output);
+            (is_unwanted, by_name.unwrap_or(usize::MAX), !is_scores(*output))
         };
         let mut suitable: Vec<_> =
-            self.candidates().filter(|&it| it.is_score() || self.may_be_an_embedding(it)).collect();
+            self.candidates().filter(|&it| is_scores(it) || self.may_be_an_embedding(it)).collect();
         suitable.sort_by_key(rank);
         let problem = match suitable[..] {
-            [] => "none of its outputs looks like an embedding or one score",
+            [] => "none of its outputs looks like an embedding, one score or a classifier's scores",
             [first, second, ..] if rank(&first) == rank(&second) => {
                 "several of its outputs could be the embedding or the score"
             }

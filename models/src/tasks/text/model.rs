@@ -1,12 +1,16 @@
 //! What is settled at load about a model that takes text.
 
 use jitney_config::{Pooling, TextConfig};
+use jitney_protocol::{
+    labels::{Activation, Labels},
+    text::{Prompt, tokens::Token},
+};
 use jitney_tensor::{Signature, Tensor};
 
 use super::{
     choice::{Chosen, ChosenBy, NoText},
     files::{self, CHAT_TEMPLATE, Files, TOKENIZER_CONFIG},
-    head::{Head, Sample, TextTask},
+    head::{Head, Sample},
     inputs::Inputs,
     prompts::Prompts,
     tokenizer::{Tokenizer, Tokens},
@@ -14,6 +18,7 @@ use super::{
 use crate::{
     artifact::Companions,
     binding::{Caller, Shortcut},
+    tasks::task::Task,
 };
 
 /// The longest text that is served when nothing gives the maximum length. Most encoders have this many positions.
@@ -34,7 +39,7 @@ pub struct TextModel {
     pub(super) dimensions: usize,
     pub(super) token_ids: Option<bool>,
     /// The most tokens that run.
-    pub(super) longest: usize,
+    pub longest: usize,
     /// `None` if neither the files nor the settings say where a text is cut. A longer one is then refused.
     pub max_length: Option<Chosen<usize>>,
     pub truncates: bool,
@@ -72,7 +77,7 @@ impl TextModel {
             &outputs.map_err(|error| NoText::Refused(format!("it fails on token ids alone ({error})")))?;
         let (specs, vocabulary_size) = (&model.signature.outputs, tokenizer.vocabulary_size as usize);
         let head = Head::choose(&Sample { specs, outputs, length, vocabulary_size, files: &files }, config)?;
-        if head.task == TextTask::Rerank {
+        if head.task == Task::Rerank {
             check_cross_encoder(&files, companions)?;
         }
 
@@ -81,11 +86,12 @@ impl TextModel {
             true => SHORTEST_MAX_LENGTH.min(inputs.padded_length.unwrap_or(usize::MAX)),
             false => inputs.padded_length.or(tokenizer.stored_max_length).unwrap_or(USUAL_MAX_LENGTH),
         };
-        let shortened = files.steps.sentence["truncate_dim"].as_u64().filter(|&dimensions| dimensions > 0);
+        let shortened = files.steps.sentence["truncate_dim"].as_u64();
+        let shortened = shortened.filter(|&dimensions| dimensions > 0 && head.task == Task::Embed);
         let text = Self {
             prompts: Prompts::new(&files.steps)?,
             pools_the_prompt: files.steps.pooling["include_prompt"] != false,
-            normalises: head.task == TextTask::Embed && files.steps.normalises(),
+            normalises: head.task == Task::Embed && files.steps.normalises(),
             dimensions: head.width().min(shortened.map_or(usize::MAX, |dimensions| dimensions as usize)),
             token_ids: config.token_ids,
             longest: max_length.map_or(unstated, |it| it.value),
@@ -101,7 +107,7 @@ impl TextModel {
 
     fn check_longest(&self, files: &Files, model: &Runnable<'_>) -> Result<(), NoText> {
         let length = self.longest;
-        let least = self.tokenizer.special_tokens(if self.task() == TextTask::Rerank { 2 } else { 1 }) + 2;
+        let least = self.tokenizer.special_tokens(if self.task() == Task::Embed { 1 } else { 2 }) + 2;
         // A lookup that is out of range need not fail on a GPU, so a run shows nothing there.
         let most = self.inputs.padded_length.or(files.positions().filter(|_| model.is_on_gpu));
         let problem = match most {
@@ -117,8 +123,38 @@ impl TextModel {
         Err(if is_set { NoText::Broken(problem) } else { NoText::Refused(problem) })
     }
 
-    pub fn task(&self) -> TextTask {
+    pub fn task(&self) -> Task {
         self.head.task
+    }
+
+    /// `None` if it cannot classify.
+    pub fn labels(&self) -> Option<&Labels> {
+        self.head.labels.as_ref()
+    }
+
+    /// The type of the output that it reads, as PyTorch names it.
+    pub fn dtype(&self) -> String {
+        self.head.datatype.to_string().to_lowercase().replace("fp", "float").replace("bf", "bfloat")
+    }
+
+    /// Whether an output has each token's vector.
+    pub fn has_token_vectors(&self) -> bool {
+        self.head.token_width().is_some()
+    }
+
+    /// All the tokens of a `text` and its prompt. It must not be called on an async thread.
+    pub fn tokenize(
+        &self,
+        text: &str,
+        prompt: Option<&Prompt>,
+        is_framed: bool,
+    ) -> Result<Vec<Token>, String> {
+        self.tokenizer.describe(&format!("{}{text}", self.prompts.choose(prompt)?), is_framed)
+    }
+
+    /// The text of these tokens. It must not be called on an async thread.
+    pub fn detokenize(&self, ids: &[u32], skips_special_tokens: bool) -> Result<String, String> {
+        self.tokenizer.text_of(ids, skips_special_tokens)
     }
 
     /// What it reads of the model's outputs.
@@ -138,12 +174,20 @@ impl TextModel {
     /// What was chosen, in a sentence that follows the model's name.
     pub fn summary(&self) -> String {
         let Self { head, dimensions, longest, .. } = self;
-        let mut sentence = match (head.task, &head.pooling) {
-            (TextTask::Rerank, _) => format!("reranks texts by its output `{}`", head.name),
-            (TextTask::Embed, None) => {
+        let mut sentence = match (head.task, &head.labels, &head.pooling) {
+            (Task::Classify, Some(Labels { names, activation }), _) => {
+                let scores = match activation {
+                    Activation::Softmax => "the softmax of its output",
+                    Activation::Sigmoid => "the sigmoid of its output",
+                    Activation::None => "its output",
+                };
+                format!("classifies text into {} labels by {scores} `{}`", names.len(), head.name)
+            }
+            (Task::Rerank, ..) => format!("reranks texts by its output `{}`", head.name),
+            (.., None) => {
                 format!("embeds text in {dimensions} dimensions with its output `{}`", head.name)
             }
-            (TextTask::Embed, Some(Chosen { value, by })) => {
+            (.., Some(Chosen { value, by })) => {
                 let modes = Vec::from_iter(value.iter().map(|mode| mode.name())).join(" and ");
                 format!("embeds text in {dimensions} dimensions by {modes} pooling (from {by})")
             }

@@ -40,6 +40,12 @@ impl Prompts {
             Some(Prompt::InputType(kind)) => {
                 self.for_type(kind).map_err(|problem| format!("`input_type`: {problem}"))
             }
+            Some(Prompt::Purpose(kind)) => {
+                // `encode_query` and `encode_document` use no prompt in place of a missing one, and `encode` the default.
+                let otherwise = if kind.starts_with("search_") { "" } else { &self.default };
+                let own = self.by_name.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind));
+                Ok(own.map_or_else(|| self.for_type(kind).unwrap_or(otherwise), |(_, prompt)| prompt))
+            }
         }
     }
 

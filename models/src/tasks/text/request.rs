@@ -15,6 +15,9 @@ pub struct TextRequest {
     prompt: String,
     has_own_prompt: bool,
     query: Option<Vec<u32>>,
+    max_text_tokens: usize,
+    /// The values in each token's vector, if those are the answer.
+    token_width: Option<usize>,
     finish: Finish,
 }
 
@@ -42,11 +45,15 @@ impl TextRequest {
             );
         }
         let skipped = if skips_the_prompt { model.tokenizer.prompt_length(&prompt)? } else { 0 };
+        let no_tokens = "the model's ONNX file has no output with the tokens' vectors";
+        let token_width = options.per_token.then(|| model.head.token_width().ok_or(no_tokens)).transpose()?;
         let normalises = options.normalize.unwrap_or(model.normalises);
         let query = query.map(|query| model.tokenizer.read_whole(&prefixed(&prompt, query)));
         Ok(Self {
             query: query.transpose().map_err(|problem| format!("`query`: {problem}"))?,
             finish: Finish { tokens: 0, skipped, dimensions, normalises },
+            max_text_tokens: options.max_text_tokens.unwrap_or(usize::MAX),
+            token_width,
             has_own_prompt: options.prompt.is_some(),
             model,
             limit,
@@ -54,9 +61,9 @@ impl TextRequest {
         })
     }
 
-    /// The values in the answer for each text.
+    /// The values in the answer for each text, or for each token.
     pub fn width(&self) -> usize {
-        self.finish.dimensions
+        self.token_width.unwrap_or(self.finish.dimensions)
     }
 
     /// Returns the text's part and its number of tokens. The caller prefixes an error with a place such as `input[3]`.
@@ -67,7 +74,13 @@ impl TextRequest {
                 Err("a prompt cannot be put before token ids; send text".into())
             }
             (Input::Ids(ids), _) => model.tokenizer.accept(ids, model.token_ids, limit),
-            (Input::Text(text), Some(query)) => model.tokenizer.pair(query, text, limit),
+            (Input::Text(text), Some(query)) => {
+                model.tokenizer.pair(query, text, self.max_text_tokens, limit)
+            }
+            (Input::Pair(first, second), _) => {
+                let first = model.tokenizer.read_whole(&prefixed(&self.prompt, first))?;
+                model.tokenizer.pair(&first, second, usize::MAX, limit)
+            }
             (Input::Text(text), None) => model.tokenizer.single(&prefixed(&self.prompt, text), limit),
         }?;
         let finish = Finish { tokens: tokens.ids.len(), ..self.finish };
@@ -75,10 +88,14 @@ impl TextRequest {
             return Err("it has no tokens".into());
         }
         let inputs = model.inputs.fill(&tokens);
-        Ok((
-            Part { inputs, finish: Box::new(move |outputs| model.head.finish(outputs, finish)) },
-            finish.tokens,
-        ))
+        let part = match self.token_width {
+            None => Part::new(inputs, move |outputs| model.head.finish(outputs, finish)),
+            Some(_) => Part {
+                reads_everything: true,
+                ..Part::new(inputs, move |outputs| model.head.finish_tokens(outputs, finish.tokens))
+            },
+        };
+        Ok((part, finish.tokens))
     }
 }
 

@@ -7,7 +7,7 @@ pub mod reply;
 mod repository;
 pub mod route;
 mod shared_memory;
-mod text;
+mod tasks;
 mod tfs;
 mod upload;
 
@@ -18,14 +18,14 @@ pub use monitoring::{metrics_at, routes as monitoring};
 pub use oip::{infer_on, plain_inference, short_example_body};
 use reply::Dialect;
 use route::Route;
-pub use text::text_example;
+pub use tasks::task_example;
 pub use upload::Upload;
 
 use crate::{base::failure::Failure, state::app::App};
 
 /// Every REST route but the status page's.
 pub fn api() -> Vec<Route> {
-    let tables = [monitoring(), oip::routes(), repository::routes(), tfs::routes(), text::routes()];
+    let tables = [monitoring(), oip::routes(), repository::routes(), tfs::routes(), tasks::routes()];
     let mut routes: Vec<_> = tables.into_iter().flatten().collect();
     routes.push(openapi::route(&routes));
     routes

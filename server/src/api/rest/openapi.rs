@@ -1,11 +1,11 @@
-//! `/openapi.json`, made from the table of routes, the protobuf messages and `schemas.json`.
+//! `/openapi.json`, made from the table of routes, the protobuf messages and the `schemas.json` files.
 
 use std::sync::Arc;
 
 use axum::{extract::State, routing::get};
 use http::Method;
 use jitney_protocol::pb::{Int64, inference::*, json_schema, tensorflow::serving::GetModelStatusResponse};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     reply::{Dialect, Json},
@@ -40,7 +40,12 @@ impl Operation {
         operation["responses"]["200"] =
             json!({ "description": "Success.", "content": content(self.response) });
         let dialect = Dialect::of(path);
-        let error = content(if dialect == Dialect::OpenAi { "OpenAiError" } else { "Error" });
+        let error = content(match dialect {
+            Dialect::Plain => "Error",
+            Dialect::OpenAi => "OpenAiError",
+            Dialect::Tei => "TeiError",
+            Dialect::Cohere => "CohereError",
+        });
         for (cause, description) in ERRORS {
             operation["responses"][dialect.status(cause).as_str()] =
                 json!({ "description": description, "content": error });
@@ -72,7 +77,9 @@ pub fn route(routes: &[Route]) -> Route {
 
 /// A body that is a protobuf message takes its schema from the message, so the two cannot drift apart.
 fn schemas() -> Value {
-    let mut schemas: Value = serde_json::from_str(include_str!("schemas.json")).expect("the file is JSON");
+    let read = |text| serde_json::from_str::<Map<_, _>>(text).expect("the file is a JSON object");
+    let files = [include_str!("schemas.json"), include_str!("tasks/schemas.json")];
+    let mut schemas: Value = files.into_iter().flat_map(read).collect();
     schemas["ServerMetadata"] = json_schema::<ServerMetadataResponse>(Int64::Number);
     schemas["ModelMetadata"] = json_schema::<ModelMetadataResponse>(Int64::Number);
     schemas["ModelConfig"] = json_schema::<ModelConfig>(Int64::Number);
@@ -89,7 +96,7 @@ fn document(app: &App, operations: &[(String, Operation)]) -> Json {
         "info": {
             "title": "Jitney",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "The Open Inference Protocol under /v2, TF Serving's API under /v1/models, and APIs for text. \
+            "description": "The Open Inference Protocol under /v2, TF Serving's API under /v1/models, and the task routes of OpenAI, TEI and Cohere. \
                             Floats that are not finite are the bare words NaN, Infinity and -Infinity.",
         },
         "components": { "schemas": schemas() },

@@ -41,14 +41,17 @@ pub enum Dialect {
     Plain,
     OpenAi,
     /// That of text-embeddings-inference.
-    Rerank,
+    Tei,
+    Cohere,
 }
 
 impl Dialect {
     pub fn of(path: &str) -> Self {
-        match path {
+        match without_model(path) {
             "/v1/embeddings" | "/embeddings" | "/v1/models" => Self::OpenAi,
-            "/rerank" => Self::Rerank,
+            "/v1/embed" | "/v2/embed" | "/v1/rerank" | "/v2/rerank" => Self::Cohere,
+            "" | "/" | "/embed" | "/embed_all" | "/embed_sparse" | "/similarity" | "/rerank" | "/predict"
+            | "/tokenize" | "/decode" | "/info" => Self::Tei,
             _ => Self::Plain,
         }
     }
@@ -61,7 +64,9 @@ impl Dialect {
             Cause::NotFound => StatusCode::NOT_FOUND,
             Cause::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Cause::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Cause::Unavailable if self == Self::OpenAi => StatusCode::TOO_MANY_REQUESTS,
+            Cause::Unavailable if matches!(self, Self::OpenAi | Self::Cohere) => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             Cause::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Cause::Expired => StatusCode::GATEWAY_TIMEOUT,
             Cause::Unsupported => StatusCode::NOT_IMPLEMENTED,
@@ -71,7 +76,7 @@ impl Dialect {
 
     pub fn reply(self, failure: Failure) -> Response {
         let (cause, message) = (failure.cause, &failure.message);
-        let (kind, code, rerank_kind) = match cause {
+        let (kind, code, tei_kind) = match cause {
             Cause::Unavailable => ("rate_limit_error", Some("rate_limit_exceeded"), "Overloaded"),
             Cause::Expired | Cause::Internal => ("server_error", None, "Backend"),
             Cause::Unauthenticated => ("invalid_request_error", Some("invalid_api_key"), "Validation"),
@@ -83,7 +88,8 @@ impl Dialect {
             Self::OpenAi => {
                 json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })
             }
-            Self::Rerank => json!({ "error": message, "error_type": rerank_kind }),
+            Self::Tei => json!({ "error": message, "error_type": tei_kind }),
+            Self::Cohere => json!({ "message": message }),
         };
         let mut response = (self.status(cause), Json(body)).into_response();
         response.headers_mut().extend(match cause {
@@ -95,6 +101,14 @@ impl Dialect {
         response.extensions_mut().insert(failure);
         response
     }
+}
+
+/// What follows any `/models/NAME` or `/models/NAME/versions/VERSION` at the start of a path.
+fn without_model(path: &str) -> &str {
+    fn after<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+        path.strip_prefix(prefix).map(|rest| rest.find('/').map_or("", |end| &rest[end..]))
+    }
+    after(path, "/models/").map_or(path, |rest| after(rest, "/versions/").unwrap_or(rest))
 }
 
 impl IntoResponse for Failure {

@@ -53,11 +53,11 @@ pub struct Operation {
 }
 
 impl Operation {
-    pub fn get(summary: &'static str, response: &'static str) -> Self {
+    pub const fn get(summary: &'static str, response: &'static str) -> Self {
         Self { summary, request: None, response, verb: "" }
     }
 
-    pub fn post(summary: &'static str, request: &'static str, response: &'static str) -> Self {
+    pub const fn post(summary: &'static str, request: &'static str, response: &'static str) -> Self {
         Self { request: Some(request), ..Self::get(summary, response) }
     }
 

@@ -7,6 +7,7 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
+use http::{HeaderMap, header::USER_AGENT};
 use jitney_protocol::{
     pb::{Int64, to_json},
     tfs::{
@@ -25,7 +26,7 @@ use crate::{
         failure::{Cause, Failure},
         outcome::Protocol,
     },
-    call::{describe, infer::RequestContext},
+    call::{describe, infer::RequestContext, task::served_name},
     state::{app::App, registry::VersionSelector, served::ServedModel},
 };
 
@@ -103,9 +104,21 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
     Ok(response)
 }
 
-async fn status(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {
-    let (name, selector) = parse(&target, None)?;
-    Ok(Json(to_json(&describe::tfs_status(&app, name, selector)?, Int64::String)))
+/// OpenAI's API has this path too. Protobuf's JSON parser refuses unknown fields, so OpenAI's are added only for a
+/// model that has a task, or for OpenAI's own clients.
+async fn status(State(app): State<Arc<App>>, target: Target, headers: HeaderMap) -> Result<Json, Failure> {
+    let (registry, (asked_for, selector)) = (app.registry(), parse(&target, None)?);
+    let name = served_name(&registry, asked_for);
+    let status = to_json(&describe::tfs_status(&app, name, selector)?, Int64::String);
+    let has_task =
+        registry.latest().any(|served| served.model.name() == name && served.model.task().is_some());
+    let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+    if selector != VersionSelector::Latest || !(has_task || agent.contains("OpenAI")) {
+        return Ok(Json(status));
+    }
+    let mut both = describe::openai_model(&app, asked_for);
+    both["model_version_status"] = status["model_version_status"].clone();
+    Ok(Json(both))
 }
 
 async fn signature(State(app): State<Arc<App>>, target: Target) -> Result<Json, Failure> {

@@ -5,7 +5,10 @@ mod report;
 use std::sync::Arc;
 
 use axum::{extract::State, response::IntoResponse, routing::get};
-use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{
+    Method,
+    header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+};
 
 use crate::{
     api::rest::{reply::Json, route::Route},
@@ -39,8 +42,9 @@ pub fn routes() -> Vec<Route> {
     files.into_iter().chain([Route::hidden("/status.json", get(status))]).collect()
 }
 
-pub fn is_page(path: &str) -> bool {
-    FILES.iter().any(|(own, ..)| *own == path)
+/// The method matters, since `POST /` runs a model.
+pub fn is_page(method: &Method, path: &str) -> bool {
+    method.is_safe() && FILES.iter().any(|(own, ..)| *own == path)
 }
 
 async fn status(State(app): State<Arc<App>>) -> impl IntoResponse {

@@ -73,7 +73,7 @@ fn serving(app: &App, served: &ServedModel) -> Value {
     };
     entry["batching"] = model.batching().into();
     entry["merges"] = model.queued().map(|it| it.verdict.merges()).into();
-    entry["text"] = model.text_summary().into();
+    entry["text"] = model.task_summary().into();
     entry["rewrites"] = model.queued().map(|it| it.rewrites.sentences()).into();
     entry["settings"] = settings::all(model).map(setting).collect();
     entry["example"] = example(model);
@@ -95,7 +95,7 @@ fn file_name(path: &Path) -> String {
 
 /// Paths are relative, so that the page works behind a prefix.
 fn example(model: &Model) -> Value {
-    if let Some((path, body)) = rest::text_example(model) {
+    if let Some((path, body)) = rest::task_example(model) {
         return json!({ "path": &path[1..], "body": body, "body_path": null });
     }
     let own = format!("v2/models/{}/versions/{}", path_segment(model.name()), model.version());

@@ -32,6 +32,27 @@ pub const CROSS_ENCODER: &str = "
     logits = Sub(total, ten)
     output logits FP32[N,1]";
 
+/// Its three logits count `a`, `b` and `c`. A token in the second half of a pair counts twice.
+pub const CLASSIFIER: &str = "
+    input input_ids INT64[N,L]
+    input attention_mask INT64[N,L]
+    input token_type_ids INT64[N,L]
+    const table FP32 [[0,0,0],[0,0,0],[0,0,0],[1,0,0],[0,1,0],[0,0,1]]
+    const tokens INT64 [1]
+    const last INT64 [2]
+    hot = Gather(table, input_ids)
+    weights = Add(attention_mask, token_type_ids)
+    real = Mul(weights, attention_mask)
+    floats = Cast(real) to=FP32
+    column = Unsqueeze(floats, last)
+    weighted = Mul(hot, column)
+    logits = ReduceSum(weighted, tokens) keepdims=0
+    output logits FP32[N,3]";
+pub const LABELS: (&str, &str) = (
+    "config.json",
+    r#"{"architectures": ["BertForSequenceClassification"], "id2label": {"2": "C", "0": "A", "1": "B \"NaN\""}}"#,
+);
+
 /// It wraps a text in `<` and `>`, and stores a padding and a truncation that must have no effect.
 pub fn tokenizer() -> String {
     let special = |id: usize| {
@@ -53,6 +74,22 @@ pub async fn encoder(files: &[(&str, &str)], flags: &str) -> Server {
     Folder::empty().with_text_model("m", ENCODER, files).start(&format!("serve m/model.onnx {flags}")).await
 }
 
+/// Serves the encoder `m`, the cross-encoder `r` and the classifier `c`.
+pub async fn one_of_each(flags: &str) -> Server {
+    let folder = Folder::empty().with_text_model("m", ENCODER, &[]).with_text_model("r", CROSS_ENCODER, &[]);
+    folder.with_text_model("c", CLASSIFIER, &[LABELS]).start(&format!("serve m r c {flags}")).await
+}
+
+/// Rounds every float to three places.
+fn rounded(value: Value) -> Value {
+    match value {
+        Value::Number(number) if number.is_f64() => ((number.as_f64().unwrap() * 1e3).round() / 1e3).into(),
+        Value::Array(items) => items.into_iter().map(rounded).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(key, value)| (key, rounded(value))).collect(),
+        other => other,
+    }
+}
+
 impl Folder {
     /// Writes `NAME/model.onnx`, with a tokenizer, mean pooling and a maximum length of 8. The `files` replace or add
     /// to those, and an empty one is left out.
@@ -72,6 +109,13 @@ impl Folder {
 }
 
 impl Server {
+    /// A reply that must succeed, with its floats rounded to three places.
+    pub async fn answer(&self, path: &str, body: Value) -> Value {
+        let reply = self.post(path, body.to_string()).await;
+        assert_eq!(reply.status, 200, "{path} {body}: {reply:?}");
+        rounded(reply.json())
+    }
+
     pub async fn assert_refused(&self, body: Value, status: u16, expected: &str) {
         let reply = self.post("/v1/embeddings", body.to_string()).await;
         assert_eq!(reply.status, status, "{:.200}: {reply:?}", body.to_string());

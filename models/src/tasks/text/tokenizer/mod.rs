@@ -4,7 +4,7 @@ mod configure;
 mod reader;
 mod template;
 
-use jitney_protocol::text::Side;
+use jitney_protocol::text::{Side, tokens::Token};
 use reader::Reader;
 use template::Template;
 pub(super) use template::Tokens;
@@ -81,13 +81,15 @@ impl Tokenizer {
     }
 
     /// Joins a query and a text within the limit, truncating the longer one first. Pass `query` untruncated: if the
-    /// room is an odd number of tokens, the spare token goes to whichever was longer.
-    pub fn pair(&self, query: &[u32], text: &str, limit: Limit) -> Result<Tokens, String> {
+    /// room is an odd number of tokens, the spare token goes to whichever was longer. The text is first cut to the
+    /// `most` tokens that the request wants of it.
+    pub fn pair(&self, query: &[u32], text: &str, most: usize, limit: Limit) -> Result<Tokens, String> {
         let text = self.reader.read(text, limit.max_length.max(query.len()), limit.side)?;
+        let text = Limit { refusal: None, ..limit }.cut(&text, most)?;
         let room = limit.max_length - self.special_tokens(2);
         let half = if query.len() > text.len() { room.div_ceil(2) } else { room / 2 };
         let query = limit.cut(query, half.max(room.saturating_sub(text.len())))?;
-        Ok(self.template.apply(&[query, limit.cut(&text, room - query.len())?]))
+        Ok(self.template.apply(&[query, limit.cut(text, room - query.len())?]))
     }
 
     /// Takes a caller's own ids. Unless `is_trusted`, they must be framed as this tokenizer would frame them,
@@ -113,6 +115,33 @@ impl Tokenizer {
             Some(inside) => self.frame(inside, limit),
             None => Ok(Tokens { ids: limit.cut(ids, limit.max_length)?.into(), types: Vec::new() }),
         }
+    }
+
+    /// All of a text's tokens, each with the part of the text that it stands for.
+    pub fn describe(&self, text: &str, is_framed: bool) -> Result<Vec<Token>, String> {
+        let encoding = self.reader.read_with_offsets(text)?;
+        let own = encoding.get_ids().iter().zip(encoding.get_offsets()).map(|(&id, &(start, stop))| {
+            let text = String::from_utf8_lossy(text.as_bytes().get(start..stop).unwrap_or_default()).into();
+            Token { id, text, special: false, start: Some(start), stop: Some(stop) }
+        });
+        let added = |ids: &[u32]| {
+            let text = |id| self.reader.tokenizer.id_to_token(id).unwrap_or_default();
+            let token = |&id: &u32| Token { id, text: text(id), special: true, start: None, stop: None };
+            Vec::from_iter(ids.iter().filter(|_| is_framed).map(token))
+        };
+        Ok(added(&self.template.before).into_iter().chain(own).chain(added(&self.template.after)).collect())
+    }
+
+    pub fn text_of(&self, ids: &[u32], skips_special_tokens: bool) -> Result<String, String> {
+        // The library would leave such a token out.
+        if let Some(id) = ids.iter().find(|&&id| id >= self.vocabulary_size) {
+            return Err(format!(
+                "it has the id {id}, but the model's ids are below {}",
+                self.vocabulary_size
+            ));
+        }
+        let text = self.reader.tokenizer.decode(ids, skips_special_tokens);
+        text.map_err(|error| format!("the tokenizer failed on it: {error}"))
     }
 
     fn frame(&self, text: &[u32], limit: Limit) -> Result<Tokens, String> {

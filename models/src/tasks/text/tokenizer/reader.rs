@@ -4,7 +4,7 @@
 //! pieces that grow, from the end that is kept, and the time is linear in what had to be read.
 
 use jitney_protocol::text::Side;
-use tokenizers::Tokenizer;
+use tokenizers::{Encoding, Tokenizer};
 
 /// Tokens next to a cut may differ from the whole text's, so this many more are read than are needed.
 const MARGIN: usize = 128;
@@ -20,7 +20,7 @@ const FILLER_KEPT: usize = 2 << 10;
 const SPACES: [char; 4] = [' ', '\n', '\t', '\r'];
 
 pub(super) struct Reader {
-    tokenizer: Tokenizer,
+    pub tokenizer: Tokenizer,
     /// Whether white space only separates words. If so, pieces that are cut there can be read one after another.
     /// If not, each piece starts again from the kept end.
     has_separate_words: bool,
@@ -75,6 +75,14 @@ impl Reader {
                 return Ok(from_kept_end(settled, cut));
             }
         }
+    }
+
+    /// Reads the whole `text` at once, so that the offsets count from its start.
+    pub fn read_with_offsets(&self, text: &str) -> Result<Encoding, String> {
+        if text.len() > LONGEST_PIECE {
+            return Err(format!("it is longer than {} MiB; send it in pieces", LONGEST_PIECE >> 20));
+        }
+        self.tokenizer.encode(text, false).map_err(|error| format!("the tokenizer failed on it: {error}"))
     }
 
     /// The piece's tokens from the kept end on, and how many of them come before a word that was cut.

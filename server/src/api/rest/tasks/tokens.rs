@@ -1,0 +1,54 @@
+//! TEI's `/tokenize` and `/decode`, which use only a model's tokenizer.
+
+use jitney_protocol::text::tokens::{
+    DecodeRequest, TokenizeRequest, decode_ids, decode_tokenize, encode_tokens,
+};
+use serde_json::Value;
+
+use super::job::{Described, Job};
+use crate::{
+    base::failure::Failure,
+    call::{prepare::Preparer, task::invalid},
+};
+
+/// The tokenizer takes about this much memory for each byte or id that it reads.
+const BYTES_PER_UNIT: usize = 100;
+
+pub async fn tokenize(mut job: Job<'_>) -> Result<Described, Failure> {
+    let TokenizeRequest { texts, add_special_tokens, prompt } = job.decode(decode_tokenize)?;
+    let model = job.served.model.text().map_err(invalid)?.clone();
+    let tokenize = move |text: String| {
+        model.tokenize(&text, prompt.as_ref(), add_special_tokens).map(|it| encode_tokens(&it))
+    };
+    describe_each(job, texts, String::len, |index| format!("inputs[{index}]"), tokenize).await
+}
+
+pub async fn decode(mut job: Job<'_>) -> Result<Described, Failure> {
+    let DecodeRequest { ids, skip_special_tokens } = job.decode(decode_ids)?;
+    let model = job.served.model.text().map_err(invalid)?.clone();
+    let decode = move |ids: Vec<u32>| {
+        model.detokenize(&ids, skip_special_tokens).map(|text| Value::from(text).to_string())
+    };
+    describe_each(job, ids, Vec::len, |index| format!("ids[{index}]"), decode).await
+}
+
+/// Gives a list of the JSON that `describe` makes for each item.
+async fn describe_each<Item: Send + 'static>(
+    Job { app, served, mut lease, .. }: Job<'_>,
+    items: Vec<Item>,
+    size: fn(&Item) -> usize,
+    place: fn(usize) -> String,
+    describe: impl Fn(Item) -> Result<String, String> + Send + Sync + 'static,
+) -> Result<Described, Failure> {
+    let (size_of_all, mut json) = (items.iter().map(size).sum(), b"[".to_vec());
+    lease.grow(BYTES_PER_UNIT * size_of_all)?;
+    let take = |item: String| {
+        json.extend(item.bytes().chain([b',']));
+        lease.grow(item.len())
+    };
+    Preparer::new(app, served, items.len(), size_of_all).each(items, size, place, describe, take).await?;
+    // A list has at least one item, so this replaces a comma.
+    json.pop();
+    json.push(b']');
+    Ok(Described { json, lease })
+}
