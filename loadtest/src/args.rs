@@ -19,7 +19,7 @@ const GENERATOR: &str = "Generator";
 /// Measure an inference server's throughput and latency
 #[derive(Debug, Clone, clap::Args)]
 pub struct Args {
-    /// The server, such as http://127.0.0.1:8000
+    /// The server, such as http://127.0.0.1:8000; with --protocol raw, the whole URL to post to
     #[arg(required_unless_present = "compare")]
     pub(crate) url: Option<Endpoint>,
     /// The model to call; repeat it to mix traffic [default: the server's only model]
@@ -31,6 +31,9 @@ pub struct Args {
     /// A header for every request, such as "Authorization: Bearer KEY"
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = value::header)]
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    /// A PEM file of the authorities to trust for https://, or of a self-signed certificate [default: the system's]
+    #[arg(long, alias = "cacert", value_name = "FILE")]
+    pub(crate) ca_certificate: Option<PathBuf>,
 
     /// Callers that each wait for a reply before sending again; a list runs each in turn [default: 32]
     #[arg(short, long, help_heading = LOAD, value_name = "C", value_delimiter = ',')]
@@ -65,10 +68,10 @@ pub struct Args {
     #[arg(long, help_heading = LOAD, value_name = "N", default_value_t = 0)]
     pub(crate) seed: u64,
 
-    /// Rows or texts per request: 4, 1,2,8, 1..16 or lognormal:MEDIAN,SIGMA,MIN..MAX [default: 1]
+    /// Rows, texts or records per request: 4, 1,2,8, 1..16 or lognormal:MEDIAN,SIGMA,MIN..MAX [default: 1]
     #[arg(long, help_heading = INPUTS, value_name = "SIZES")]
     pub(crate) rows: Option<Sizes>,
-    /// The size of free dimensions after the first, or a text's words, written like --rows [default: 32, for tokens only]
+    /// The size of free dimensions after the first, a text's words or a picture's width, written like --rows [default: 32, for tokens only]
     #[arg(long, help_heading = INPUTS, value_name = "SIZES")]
     pub(crate) length: Option<Sizes>,
     /// One input's whole shape, such as pixel_values=1,3,224,224
@@ -78,7 +81,7 @@ pub struct Args {
     #[arg(long, help_heading = INPUTS, value_name = "N", default_value = "256")]
     #[arg(value_parser = value::count(100_000))]
     pub(crate) distinct: usize,
-    /// Real requests in place of made-up ones, one JSON body or one text per line; one file, or one for each --model
+    /// Real requests in place of made-up ones, as bodies, texts or records on lines, or as a picture or a folder of them; give one, or one for each --model
     #[arg(short, long = "input", help_heading = INPUTS, value_name = "FILE")]
     #[arg(conflicts_with_all = ["length", "shapes", "distinct"])]
     pub(crate) inputs: Vec<PathBuf>,
@@ -89,6 +92,9 @@ pub struct Args {
     /// How far a float may be off, as a share of its output's largest value [default: 0.1%, 16-bit: 2%]
     #[arg(long, help_heading = CHECKS, value_name = "SHARE", requires = "verify", value_parser = value::share)]
     pub(crate) tolerance: Option<f64>,
+    /// A key in JSON replies whose value may differ each time, such as id; repeat it for several
+    #[arg(long = "ignore", help_heading = CHECKS, value_name = "KEY", requires = "verify")]
+    pub(crate) ignored: Vec<String>,
     /// Exit with 3 if p99 is above this at any level
     #[arg(long, help_heading = CHECKS, value_name = "TIME", conflicts_with = "sweep")]
     #[arg(value_parser = value::positive_duration)]

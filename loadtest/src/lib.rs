@@ -22,33 +22,26 @@ use std::{
 pub use args::Args;
 pub use base::error::Error;
 use base::files;
+use report::INTERRUPTED;
 use results::Results;
-
-/// The test ran, and the server did not pass it. 1 is left for errors, and 2 for a wrong command line.
-const NOT_PASSED: u8 = 3;
-/// What a shell reports for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 /// Runs the load test, prints its report and writes the files that were asked for.
 pub fn run(args: Args) -> Result<ExitCode, Error> {
     // Problems with files are reported before the test, not after it.
     let mut all = args.compare.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>, _>>()?;
     args.json.iter().chain(&args.html).try_for_each(|path| files::check_writable(path))?;
-    files::check_not_among(&args.json, &args.inputs)?;
-    files::check_not_among(&args.html, args.inputs.iter().chain(&args.json).chain(&args.compare))?;
+    let inputs = || args.inputs.iter().chain(&args.ca_certificate);
+    files::check_not_among(&args.json, inputs())?;
+    files::check_not_among(&args.html, inputs().chain(&args.json).chain(&args.compare))?;
 
     let mut code = ExitCode::SUCCESS;
     let mut text: String = all.iter().map(report::terminal).collect();
     if let Some(endpoint) = &args.url {
-        let Some(results) = measure::measure(&args, endpoint)? else { return Ok(INTERRUPTED.into()) };
-        let violations = report::violations(&results, args.max_p99, args.max_error_rate);
+        let Some(mut results) = measure::measure(&args, endpoint)? else { return Ok(INTERRUPTED.into()) };
+        let verdict = report::verdict(&results, args.max_p99, args.max_error_rate);
+        code = verdict.exit_code.into();
+        results.verdict = Some(verdict);
         text += &report::terminal(&results);
-        text.extend(violations.iter().map(|violation| format!("Not passed: {violation}\n")));
-        if results.interrupted {
-            code = INTERRUPTED.into();
-        } else if !violations.is_empty() {
-            code = NOT_PASSED.into();
-        }
         all.push(results);
     }
 

@@ -13,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     args::Args,
     base::{error::Error, text},
-    client::{Client, Endpoint, Protocol},
+    client::{Client, Endpoint, Protocol, Tls},
     load::{Driver, Level, Sweep},
     results::{self, Capacity, Load, Results, Run},
-    workload::{self, DEFAULT_TOKENS, DEFAULT_WORDS, InputOptions, Workload},
+    workload::{self, DEFAULT_TOKENS, DEFAULT_WIDTH, DEFAULT_WORDS, InputOptions, Workload},
 };
 
 const DEFAULT_CONCURRENCY: usize = 32;
@@ -46,10 +46,16 @@ async fn measure_until(
     endpoint: &Endpoint,
     stop: CancellationToken,
 ) -> Result<Option<Results>, Error> {
+    workload::check_flags(args)?;
+    if args.protocol != Protocol::Raw {
+        endpoint.check_has_no_route().map_err(|remedy| Error::Usage(remedy.into()))?;
+    }
+    let tls = Tls::new(endpoint, args.ca_certificate.as_deref(), args.protocol == Protocol::Grpc)?;
     let max_connections = connection_limit(args)?;
     let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     let set_up = async {
-        let client = Client::connect(endpoint, args.headers.iter().cloned().collect(), args.timeout).await?;
+        let client =
+            Client::connect(endpoint, tls, args.headers.iter().cloned().collect(), args.timeout).await?;
         let workload = workload::prepare(args, &client, &progress).await?;
         Ok((client, workload))
     };
@@ -86,6 +92,7 @@ async fn measure_until(
         verified: args.verify,
         interrupted: driver.stop.is_cancelled(),
         warnings: driver.workload.models_with_one_answer().map(cannot_verify).collect(),
+        verdict: None,
         capacity,
         runs,
     }))
@@ -142,8 +149,11 @@ fn describe_inputs(args: &Args, workload: &Workload) -> String {
     if workload.models.iter().any(|model| InputOptions::new(args).uses_default_tokens(&model.signature)) {
         parts.push(format!("{DEFAULT_TOKENS} tokens (set with --length)"));
     }
-    if args.protocol == Protocol::Embeddings && args.length.is_none() {
+    if args.protocol.takes_texts() && args.length.is_none() {
         parts.push(format!("{DEFAULT_WORDS} words (set with --length)"));
+    }
+    if args.protocol.takes_pictures() && args.length.is_none() {
+        parts.push(format!("{DEFAULT_WIDTH} pixels wide (set with --length)"));
     }
     parts.extend(args.shapes.iter().map(|(name, dims)| format!("{name} {dims:?}")));
     parts.join(", ")

@@ -33,9 +33,22 @@ pub struct Results {
     pub timeout_seconds: f64,
     pub verified: bool,
     pub interrupted: bool,
+    /// `None` in a file from a release that did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     pub warnings: Vec<String>,
     pub capacity: Option<Capacity>,
     pub runs: Vec<Run>,
+}
+
+/// How the test ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Whether the test ran to its end with no violation.
+    pub passed: bool,
+    pub exit_code: u8,
+    /// Why the server did not pass, in words.
+    pub violations: Vec<String>,
 }
 
 /// What a sweep looked for, and found.

@@ -51,8 +51,45 @@ def test_the_page_draws_its_charts_and_fetches_nothing(demo, loadtest, page, tmp
     page.get_by_text("At 1 caller", exact=True).click()
     expect(page.get_by_role("img", name="Latency over time")).to_have_count(2)
 
-    page.set_viewport_size({"width": 380, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    expect(page.get_by_text("Passed", exact=True)).to_be_in_viewport()
+
+
+# The size of each chart's text on the screen, and whether it is cut off or runs into another.
+CHART_TEXTS = """charts => charts.flatMap(chart => {
+    const frame = chart.getBoundingClientRect();
+    const texts = [...chart.querySelectorAll("text")].filter(text => text.textContent.trim());
+    const boxes = texts.map(text => text.getBoundingClientRect());
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+    const leaves = box => box.left < frame.left || box.right > frame.right || box.bottom > frame.bottom + 1;
+    return texts.map((text, at) => ({
+        text: text.textContent.trim(),
+        size: parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a,
+        isHidden: leaves(boxes[at]) || boxes.some((other, index) => index != at && meet(boxes[at], other)),
+    }));
+})"""
+
+
+def test_charts_are_readable_at_any_width(page, tmp_path):
+    report = tmp_path / "report.html"
+    subprocess.run([JITNEY, "loadtest", "--html", report, "--compare", *FIXTURES], check=True)
+    page.goto(report.as_uri())
+    page.locator("details").evaluate_all("all => all.forEach(it => it.open = true)")
+    for width in (320, 360, 390, 430, 600, 768, 900, 1200):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        texts = page.locator("svg").evaluate_all(CHART_TEXTS)
+        assert min(text["size"] for text in texts) >= 12, width
+        assert [text["text"] for text in texts if text["isHidden"]] == [], width
+
+
+def test_a_failed_run_says_so_on_a_phones_first_screen(demo, loadtest, page, tmp_path):
+    report = tmp_path / "report.html"
+    run = loadtest(demo.url, "--rate 50 --warmup 0 --duration 1s --max-p99 1us --html", report)
+    [violation] = run.results(exit_code=3)["verdict"]["violations"]
+    assert f"Not passed: {violation}" in run.report
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(report.as_uri())
+    expect(page.get_by_text(f"Not passed: {violation}")).to_be_in_viewport()
 
 
 def test_a_servers_error_and_a_label_stay_text(scripted, loadtest, page, tmp_path):

@@ -10,6 +10,8 @@ use super::text::printable;
 pub enum Error {
     #[error("cannot reach {url}: {cause}; check that the server is running, and the host and port")]
     Unreachable { url: String, cause: String },
+    #[error("cannot use TLS with {url}: {cause}")]
+    Tls { url: String, cause: String },
     #[error("cannot list the server's models ({cause}); name one with --model")]
     NoModelList { cause: String },
     #[error("the server has no model that is ready")]

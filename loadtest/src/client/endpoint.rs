@@ -4,16 +4,33 @@ use std::{fmt, str::FromStr};
 
 use http::{Uri, uri::Authority};
 
-/// A server's URL. Its path, if any, goes in front of every route, as behind an ingress.
+/// A server's URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
+    pub is_secure: bool,
     pub authority: Authority,
+    /// Its path, if any, which goes in front of every route, as behind an ingress.
     pub prefix: String,
+    /// The rest of it, which is a last slash or a query. A query may hold a key, so reports leave it out.
+    pub rest: String,
 }
 
 impl Endpoint {
     pub fn host_and_port(&self) -> (&str, u16) {
-        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(80))
+        let usual_port = if self.is_secure { 443 } else { 80 };
+        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(usual_port))
+    }
+
+    /// Refuses a URL that routes cannot be added to.
+    pub fn check_has_no_route(&self) -> Result<(), &'static str> {
+        let names_a_model = ["/v2/models/", "/v1/models/"].iter().any(|route| self.prefix.contains(route));
+        if names_a_model || self.rest.contains('?') {
+            return Err(
+                "give the server's URL without a route or a query, and the model's name with --model; \
+                        or post to this very URL with --protocol raw",
+            );
+        }
+        Ok(())
     }
 }
 
@@ -30,13 +47,12 @@ impl FromStr for Endpoint {
         }
         let has_bad_port = authority.port_u16().is_none() && authority.host() != authority.as_str();
         match url.scheme_str() {
-            Some("https") => Err("TLS is not supported; use the server's plain port, or a local TLS proxy"),
-            Some("grpc") => Err("write http://, and choose gRPC with --protocol grpc"),
-            _ if url.path().contains("/v2/models/") || url.path().contains("/v1/models/") => {
-                Err("give the server's URL without the route, and the model's name with --model")
-            }
-            Some("http") if !has_bad_port && !authority.host().is_empty() && url.query().is_none() => {
-                Ok(Self { authority, prefix: url.path().trim_end_matches('/').to_owned() })
+            Some("grpc" | "grpcs") => Err("write http:// or https://, and choose gRPC with --protocol grpc"),
+            Some(scheme @ ("http" | "https")) if !has_bad_port && !authority.host().is_empty() => {
+                let prefix = url.path().trim_end_matches('/');
+                let query = url.query().map_or(String::new(), |query| format!("?{query}"));
+                let rest = format!("{}{query}", &url.path()[prefix.len()..]);
+                Ok(Self { is_secure: scheme == "https", authority, prefix: prefix.into(), rest })
             }
             _ => Err(EXPECTED),
         }
@@ -45,7 +61,8 @@ impl FromStr for Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}{}", self.authority, self.prefix)
+        let scheme = if self.is_secure { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.authority, self.prefix)
     }
 }
 
@@ -59,6 +76,7 @@ mod tests {
             ("localhost:8000", ("localhost", 8000), ""),
             ("http://[::1]:81/", ("::1", 81), ""),
             ("http://localhost/team/a/", ("localhost", 80), "/team/a"),
+            ("https://localhost/run?key=1", ("localhost", 443), "/run"),
         ];
         for (text, address, prefix) in cases {
             let endpoint: Endpoint = text.parse().unwrap();
@@ -69,10 +87,8 @@ mod tests {
     #[test]
     fn an_unusable_url_says_what_to_write() {
         let cases = [
-            ("https://localhost", "TLS"),
             ("grpc://localhost:8001", "--protocol grpc"),
             ("http://me:secret@localhost", "--header"),
-            ("localhost:8000/v2/models/m/infer", "--model"),
             ("localhost:99999", "such as"),
             (":8000", "such as"),
             ("", "such as"),

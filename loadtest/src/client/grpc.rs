@@ -9,12 +9,12 @@ use h2::client::SendRequest;
 use http::{HeaderMap, Request, StatusCode, header};
 use jitney_protocol::grpc_frames::{self, PREFIX};
 use percent_encoding::percent_decode;
-use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     endpoint::Endpoint,
     failure::{Cause, Failure, GrpcCode},
+    tls::Stream,
     transport::{Reply, check_reply_size},
 };
 
@@ -49,7 +49,7 @@ pub struct Response {
 }
 
 impl Connection {
-    pub async fn new(stream: TcpStream) -> Result<Self, Failure> {
+    pub async fn new(stream: Stream) -> Result<Self, Failure> {
         let (sender, driver) = h2::client::Builder::new()
             .initial_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)

@@ -9,45 +9,51 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use httparse::Status;
 use jitney_protocol::headers::JSON_LENGTH;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::either::Either;
 
 use super::{
     endpoint::Endpoint,
     failure::{Cause, Failure},
+    tls::Stream,
     transport::{Reply, check_reply_size},
 };
 
+pub const JSON: &str = "application/json";
 const MAX_HEADERS: usize = 100;
 /// Bounds a head, a chunk's size line and the trailers.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_ERROR_BYTES: usize = 4 << 10;
 const READ_SIZE: usize = 4 << 10;
 
-pub fn encode(
-    method: Method,
-    endpoint: &Endpoint,
-    route: &str,
-    custom: &HeaderMap,
-    body: &[u8],
-    json_length: Option<usize>,
-) -> Bytes {
+pub struct Body<'a> {
+    pub bytes: &'a [u8],
+    pub content_type: &'static str,
+    /// Where binary tensors begin, if it has any.
+    pub json_length: Option<usize>,
+}
+
+impl<'a> Body<'a> {
+    pub fn json(bytes: &'a [u8]) -> Self {
+        Self { bytes, content_type: JSON, json_length: None }
+    }
+}
+
+/// A request with a body is a POST, and one without is a GET.
+pub fn encode(endpoint: &Endpoint, route: &str, custom: &HeaderMap, body: Option<Body<'_>>) -> Bytes {
     let mut headers = HeaderMap::new();
     headers
         .insert(header::HOST, endpoint.authority.as_str().parse().expect("an authority is a valid header"));
-    if method == Method::POST {
-        let content_type =
-            if json_length.is_some() { "application/octet-stream" } else { "application/json" };
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        headers.insert(header::CONTENT_LENGTH, body.len().into());
-    }
-    if let Some(length) = json_length {
-        headers.insert(JSON_LENGTH, length.into());
+    if let Some(body) = &body {
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(body.content_type));
+        headers.insert(header::CONTENT_LENGTH, body.bytes.len().into());
+        if let Some(length) = body.json_length {
+            headers.insert(JSON_LENGTH, length.into());
+        }
     }
     headers.extend(custom.clone());
 
+    let (method, body) = body.map_or((Method::GET, &[][..]), |body| (Method::POST, body.bytes));
     let mut head = format!("{method} {}{route} HTTP/1.1\r\n", endpoint.prefix).into_bytes();
     for (name, value) in &headers {
         head.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
@@ -56,7 +62,7 @@ pub fn encode(
 }
 
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     buffer: BytesMut,
 }
 
@@ -75,18 +81,22 @@ enum Framing {
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: Stream) -> Self {
         Self { stream, buffer: BytesMut::new() }
     }
 
     /// An idle connection has nothing to read until the server closes it. Tokio knows without a system call.
     pub fn is_open(&mut self) -> bool {
-        self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        let socket = match &self.stream {
+            Either::Left(socket) => socket,
+            Either::Right(tls) => tls.get_ref().0,
+        };
+        socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     pub async fn exchange(&mut self, request: &[u8]) -> Result<Response, Failure> {
         // A server may refuse a large request and hang up before it is all written. Its reply says why.
-        let written = self.stream.write_all(request).await;
+        let written = self.write(request).await;
         let mut response = self.parse(Response::parse_head).await?;
         while response.status.is_informational() {
             response = self.parse(Response::parse_head).await?;
@@ -98,6 +108,12 @@ impl Connection {
         };
         response.keeps_alive &= written.is_ok() && self.buffer.is_empty();
         Ok(response)
+    }
+
+    async fn write(&mut self, request: &[u8]) -> io::Result<()> {
+        self.stream.write_all(request).await?;
+        // TLS keeps what the socket did not take at once.
+        self.stream.flush().await
     }
 
     /// Reads until `parser` finds a whole item, and consumes it.
@@ -138,10 +154,14 @@ impl Connection {
     }
 
     async fn read_until_close(&mut self) -> Result<Bytes, Failure> {
-        while self.stream.read_buf(&mut self.buffer).await? > 0 {
-            check_reply_size(self.buffer.len())?;
+        loop {
+            match self.stream.read_buf(&mut self.buffer).await {
+                Ok(1..) => check_reply_size(self.buffer.len())?,
+                // Many servers close a socket without first closing its TLS.
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error.into()),
+                _ => return Ok(self.buffer.split().freeze()),
+            }
         }
-        Ok(self.buffer.split().freeze())
     }
 
     async fn read_more(&mut self, room: usize) -> Result<(), Failure> {
@@ -173,7 +193,8 @@ fn skip_trailers(bytes: &[u8]) -> Parsed<()> {
 
 impl Response {
     fn parse_head(bytes: &[u8]) -> Parsed<Self> {
-        const NOT_HTTP: &str = "it is not HTTP/1.1; for a gRPC port, use --protocol grpc";
+        const NOT_HTTP: &str =
+            "it is not HTTP/1.1; for a gRPC port, use --protocol grpc, and for TLS, https://";
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Response::new(&mut headers);
         let Status::Complete(length) = head.parse(bytes).map_err(|_| NOT_HTTP)? else {
@@ -202,7 +223,7 @@ impl Response {
     }
 
     pub fn into_reply(self) -> Result<Reply, Failure> {
-        if self.status == StatusCode::OK {
+        if self.status.is_success() {
             return Ok(self.reply);
         }
         let body = &self.reply.body[..self.reply.body.len().min(MAX_ERROR_BYTES)];
@@ -215,7 +236,7 @@ impl Response {
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpListener;
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
 
@@ -232,7 +253,10 @@ mod tests {
             }
             io::Result::Ok(())
         });
-        let response = Connection::new(stream).exchange(b"").await.map_err(|failure| failure.to_string())?;
+        let response = Connection::new(Either::Left(stream))
+            .exchange(b"")
+            .await
+            .map_err(|failure| failure.to_string())?;
         let keeps_alive = response.keeps_alive;
         Ok((response.into_reply().map_err(|failure| failure.to_string())?.body, keeps_alive))
     }
@@ -247,6 +271,7 @@ mod tests {
             ("HTTP/1.1 200 OK\r\nConnection: Close\r\nContent-Length: 5\r\n\r\nhello", false),
             ("HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\nhello", false),
             ("HTTP/1.1 200 OK\r\n\r\nhello", false),
+            ("HTTP/1.1 201 Created\r\nContent-Length: 5\r\n\r\nhello", true),
         ];
         for (wire, keeps_alive) in cases {
             for piece in [1, 7, 1000] {

@@ -2,17 +2,20 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use http::{HeaderMap, Method};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::net::{TcpStream, lookup_host};
+use tokio_util::either::Either;
 
 use super::{
     endpoint::Endpoint,
     failure::{Cause, Failure},
-    grpc, http1,
+    grpc,
+    http1::{self, Body},
+    tls::{self, Stream, Tls},
     transport::{Message, Reply, Transport},
 };
-use crate::base::error::Error;
+use crate::base::{error::Error, text::printable};
 
 /// A host that drops packets should not hold up its error message for a whole `--timeout`.
 const MAX_FIRST_CONNECT: Duration = Duration::from_secs(5);
@@ -20,6 +23,7 @@ const MAX_FIRST_CONNECT: Duration = Duration::from_secs(5);
 pub struct Client {
     endpoint: Endpoint,
     address: SocketAddr,
+    tls: Option<Tls>,
     headers: HeaderMap,
     timeout: Duration,
     // These are stacks, so that a steady load reuses the same few connections. Each holds at most the peak
@@ -30,24 +34,38 @@ pub struct Client {
 
 impl Client {
     /// Finds the first of the host's addresses that accepts a connection, and uses only that one.
-    pub async fn connect(endpoint: &Endpoint, headers: HeaderMap, timeout: Duration) -> Result<Self, Error> {
-        let find_address = async {
+    pub async fn connect(
+        endpoint: &Endpoint,
+        tls: Option<Tls>,
+        headers: HeaderMap,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
+        let (url, patience) = (endpoint.to_string(), timeout.min(MAX_FIRST_CONNECT));
+        let first = async {
             let addresses: Vec<_> = lookup_host(endpoint.host_and_port()).await?.collect();
-            TcpStream::connect(&*addresses).await?.peer_addr()
+            let stream = TcpStream::connect(&*addresses).await?;
+            Ok((stream.peer_addr()?, stream))
         };
-        let address = (tokio::time::timeout(timeout.min(MAX_FIRST_CONNECT), find_address).await)
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .map_err(|cause| Error::Unreachable { url: endpoint.to_string(), cause: cause.to_string() })?;
+        let (address, stream) = (within(patience, first).await)
+            .map_err(|cause| Error::Unreachable { url: url.clone(), cause: cause.to_string() })?;
+        if let Some(tls) = &tls {
+            let handshake = within(patience, tls.connect(stream)).await;
+            handshake.map_err(|error| Error::Tls { url, cause: printable(tls::explain(&error)) })?;
+        }
         let (idle_http1, idle_grpc) = Default::default();
-        Ok(Self { endpoint: endpoint.clone(), address, headers, timeout, idle_http1, idle_grpc })
+        Ok(Self { endpoint: endpoint.clone(), address, tls, headers, timeout, idle_http1, idle_grpc })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
     }
 
     pub fn get(&self, route: &str) -> Message {
-        Message::Http1(http1::encode(Method::GET, &self.endpoint, route, &self.headers, &[], None))
+        Message::Http1(http1::encode(&self.endpoint, route, &self.headers, None))
     }
 
-    pub fn post(&self, route: &str, body: &[u8], json_length: Option<usize>) -> Message {
-        Message::Http1(http1::encode(Method::POST, &self.endpoint, route, &self.headers, body, json_length))
+    pub fn post(&self, route: &str, body: Body<'_>) -> Message {
+        Message::Http1(http1::encode(&self.endpoint, route, &self.headers, Some(body)))
     }
 
     /// `method` is one of the Open Inference Protocol's.
@@ -61,13 +79,20 @@ impl Client {
         tokio::time::timeout(self.timeout, self.send(message)).await.unwrap_or_else(late)
     }
 
-    async fn open(&self) -> Result<TcpStream, Failure> {
-        let stream = TcpStream::connect(self.address)
-            .await
-            .map_err(|error| Cause::Connect.because(error.to_string()))?;
+    async fn open(&self) -> Result<Stream, Failure> {
+        let failed = |error: io::Error| Cause::Connect.because(error.to_string());
+        let stream = TcpStream::connect(self.address).await.map_err(failed)?;
         stream.set_nodelay(true)?;
-        Ok(stream)
+        match &self.tls {
+            // Boxed, or every request's future would be as large as a handshake's.
+            Some(tls) => Box::pin(tls.connect(stream)).await.map_err(failed),
+            None => Ok(Either::Left(stream)),
+        }
     }
+}
+
+async fn within<T>(time: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(time, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
 impl Transport for Client {
@@ -93,7 +118,6 @@ impl Transport for Client {
             Message::Grpc(head, body) => {
                 let mut connection = match take(&self.idle_grpc, grpc::Connection::is_open) {
                     Some(connection) => connection,
-                    // Boxed, or every request's future would be as large as a handshake's.
                     None => Box::pin(grpc::Connection::new(self.open().await?)).await?,
                 };
                 let response = connection.exchange(head, body).await?;

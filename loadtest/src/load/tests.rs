@@ -47,7 +47,12 @@ fn driver(script: impl FnMut(Duration) -> Option<Duration> + Send + 'static) -> 
             script: Mutex::new(Box::new(script)),
             arrivals: Mutex::default(),
         },
-        workload: Workload { protocol: Protocol::Json, models: vec![model], mix: vec![0] },
+        workload: Workload {
+            protocol: Protocol::Json,
+            models: vec![model],
+            mix: vec![0],
+            ignored: Vec::new(),
+        },
         timeout: ms(30_000),
         seed: 1,
         max_connections: 10_000,

@@ -16,7 +16,7 @@ use crate::base::text;
 pub type Point = (f64, f64);
 type Drawn = Result<(), Box<dyn Error>>;
 
-const SIZE: (u32, u32) = (560, 320);
+const SIZE: (u32, u32) = (560, 340);
 /// A line with more dots than this would be hard to read.
 const MAX_DOTS: usize = 24;
 const INK: RGBColor = RGBColor(0x52, 0x5b, 0x66);
@@ -139,7 +139,8 @@ fn svg(draw: impl FnOnce(&DrawingArea<SVGBackend<'_>, Shift>) -> Drawn) -> Optio
 
 fn frame<'a, 'b>(area: &'a DrawingArea<SVGBackend<'b>, Shift>) -> ChartBuilder<'a, 'static, SVGBackend<'b>> {
     let mut builder = ChartBuilder::on(area);
-    builder.margin_top(10).margin_right(20).x_label_area_size(42).y_label_area_size(60);
+    // There is room for the largest text that the style sheet gives it, on a phone.
+    builder.margin_top(14).margin_right(40).x_label_area_size(58).y_label_area_size(100);
     builder
 }
 
@@ -150,8 +151,8 @@ fn draw_axes<Y: Ranged<ValueType = f64> + ValueFormatter<f64>>(
 ) -> Drawn {
     chart
         .configure_mesh()
-        .x_labels(8)
-        .y_labels(10)
+        .x_labels(5)
+        .y_labels(8)
         .x_desc(x_title)
         .x_label_formatter(&|&x| text::round_number(x))
         .y_label_formatter(&|&y| y_label(y))

@@ -33,13 +33,27 @@ pub fn method(results: &Results) -> String {
         0.0 => "no warm-up".into(),
         seconds => format!("{} of warm-up", text::round_time(seconds)),
     };
+    let sent = results.runs.iter().map(|run| run.requests.sent).fold(0, u64::saturating_add);
     format!(
-        "{}; {}; {} per level after {warmup}{}",
+        "{}; {} {} measured, picked at random from a set of {}; {} per level after {warmup}{}",
         results.protocol.title(),
+        text::count(sent),
+        if sent == 1 { "request" } else { "requests" },
         printable(&results.inputs),
         text::round_time(longest),
         if results.verified { "; every reply verified" } else { "" },
     )
+}
+
+/// How the test ended, with a line for each reason.
+pub fn verdict(results: &Results) -> Vec<String> {
+    let Some(verdict) = &results.verdict else {
+        return vec!["No verdict: the release that made these results did not record one".into()];
+    };
+    let passed = verdict.passed.then(|| "Passed".into());
+    let interrupted = results.interrupted.then(|| "Not passed: the test was interrupted".into());
+    let violations = verdict.violations.iter().map(|it| format!("Not passed: {}", printable(it)));
+    passed.into_iter().chain(interrupted).chain(violations).collect()
 }
 
 /// The tables that have something in them.

@@ -52,18 +52,22 @@ fn overview(all: &[Results]) -> Markup {
     let legend = html! { (line_legend()) @if target.is_some() { span.alarm { "╌ latency target" } } };
     html! {
         section.pair {
-            (figure("Latency against throughput", legend, chart, "No request was answered."))
             div {
                 @for (index, results) in all.iter().enumerate() { (headline(results, charts::color(index))) }
             }
+            (figure("Latency against throughput", legend, chart, "No request was answered."))
         }
     }
 }
 
 fn headline(results: &Results, color: RGBColor) -> Markup {
+    let passed = results.verdict.as_ref().map(|verdict| verdict.passed);
     html! {
         div.headline {
             h3 { (swatch(color)) (printable(&results.label)) }
+            @for line in content::verdict(results) {
+                p.verdict.passed[passed == Some(true)].alarm[passed == Some(false)] { (line) }
+            }
             @if let Some(run) = featured(results) {
                 dl {
                     div { dt { "Goodput at " (run.load) } dd { (text::number(run.goodput_per_second)) "/s" } }

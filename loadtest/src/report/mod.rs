@@ -8,7 +8,7 @@ mod thresholds;
 
 pub use html::html;
 pub use terminal::terminal;
-pub use thresholds::violations;
+pub use thresholds::{INTERRUPTED, verdict};
 
 #[cfg(test)]
 mod tests {
@@ -16,6 +16,14 @@ mod tests {
     use crate::results::Results;
 
     const SWEEP: &str = include_str!("../../tests/fixtures/v1-sweep.json");
+
+    #[test]
+    fn results_that_have_no_verdict_are_not_given_one() {
+        let results: Results = serde_json::from_str(SWEEP).unwrap();
+        for report in [terminal(&results), html(&[results])] {
+            assert!(report.contains("No verdict") && !report.contains("Passed"));
+        }
+    }
 
     #[test]
     fn any_numbers_can_be_shown() {

@@ -11,6 +11,7 @@ pub fn terminal(results: &Results) -> String {
     let warnings: Vec<_> = content::warnings(results).iter().map(|it| format!("Warning: {it}")).collect();
     paragraphs.extend((!warnings.is_empty()).then(|| warnings.join("\n")));
     paragraphs.extend(results.capacity.as_ref().map(content::capacity));
+    paragraphs.push(content::verdict(results).join("\n"));
     paragraphs.join("\n\n") + "\n\n"
 }
 

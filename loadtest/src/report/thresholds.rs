@@ -2,10 +2,28 @@
 
 use std::time::Duration;
 
-use crate::{base::text, results::Results};
+use crate::{
+    base::text,
+    results::{Results, Verdict},
+};
+
+/// The test ran, and the server did not pass it. 1 is left for errors, and 2 for a wrong command line.
+const NOT_PASSED: u8 = 3;
+/// What a shell reports for a command that Ctrl-C ended.
+pub const INTERRUPTED: u8 = 130;
+
+pub fn verdict(results: &Results, max_p99: Option<Duration>, max_error_rate: Option<f64>) -> Verdict {
+    let violations = violations(results, max_p99, max_error_rate);
+    let exit_code = match (results.interrupted, violations.is_empty()) {
+        (true, _) => INTERRUPTED,
+        (false, false) => NOT_PASSED,
+        (false, true) => 0,
+    };
+    Verdict { passed: exit_code == 0, exit_code, violations }
+}
 
 /// Why the server did not pass. A sweep overloads it on purpose, so there only capacity and wrong answers count.
-pub fn violations(results: &Results, max_p99: Option<Duration>, max_error_rate: Option<f64>) -> Vec<String> {
+fn violations(results: &Results, max_p99: Option<Duration>, max_error_rate: Option<f64>) -> Vec<String> {
     let mut violations = Vec::new();
     for run in &results.runs {
         let mut add = |problem: String| violations.push(format!("at {}, {problem}", run.load));

@@ -84,6 +84,7 @@ mod tests {
     use jitney_tensor::Element;
 
     use super::*;
+    use crate::client::{Protocol, Reply};
 
     fn same<T: Element>(alone: &[T], found: &[T], tolerance: Option<f64>) -> bool {
         let outputs = |values: &[T]| vec![("y".into(), Tensor::new(&[values.len()], values.into()).unwrap())];
@@ -108,6 +109,45 @@ mod tests {
         }
         assert!(same(&[5.0, 1.0], &[5.0, 1.01], Some(0.01)));
         assert!(same(&[f16::ONE], &[f16::from_f32(1.004)], None));
+    }
+
+    #[test]
+    fn replies_of_any_form_may_differ_by_rounding_only() {
+        let ranking = r#"[{"index": 0, "score": 0.50001}, {"index": 1, "score": 0.5}]"#;
+        let labels = r#"[{"label": "a", "score": 0.9}, {"label": "b", "score": 0.1}]"#;
+        let cases = [
+            (
+                "rounding, and the keys' order",
+                r#"{"a": [1.0, 2.5], "b": 1}"#,
+                r#"{"b":1,"a":[1,2.5001]}"#,
+                true,
+            ),
+            ("a real difference", "[1.0, 2.5]", "[1.0, 2.6]", false),
+            ("a large field excuses no other", r#"{"a": 1e6, "b": 0.5}"#, r#"{"a": 1e6, "b": 0.6}"#, false),
+            ("whole numbers", "[30000]", "[30001]", false),
+            ("swapped rows", "[[0.1], [0.9]]", "[[0.9], [0.1]]", false),
+            ("a value in another row", "[[0.1, 0.2], [0.3]]", "[[0.1], [0.2, 0.3]]", false),
+            ("a near tie", ranking, r#"[{"index": 1, "score": 0.50001}, {"index": 0, "score": 0.5}]"#, true),
+            (
+                "swapped labels",
+                labels,
+                r#"[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.1}]"#,
+                false,
+            ),
+            ("an ignored key", r#"{"a": {"id": "x"}, "b": 1}"#, r#"{"a": {"id": "y"}, "b": 1}"#, true),
+            ("another key", r#"{"name": "x"}"#, r#"{"name": "y"}"#, false),
+            ("a number as text", "[1]", r#"["1"]"#, false),
+            ("the same bytes", "cat", "cat", true),
+            ("other bytes", "cat", "dog", false),
+        ];
+        let outputs = |body: &'static str| {
+            let reply = Reply { body: body.into(), ..Reply::default() };
+            Protocol::Raw.decode(&reply, &[], &["id".into()]).unwrap()
+        };
+        for (name, alone, found, expected) in cases {
+            let answer = Answer::new(Bytes::new(), outputs(alone), None);
+            assert_eq!(answer.difference(&outputs(found)).is_none(), expected, "{name}");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Real requests, from a file that has one on each line: a body in either REST format, or a text.
+//! Real requests, from a file that has one on each line: a body, a text or a record.
 
 use std::path::Path;
 
@@ -20,7 +20,7 @@ impl RequestFile {
         Self::from_bytes(path.display().to_string(), &files::read(path, MAX_FILE_BYTES)?)
     }
 
-    fn from_bytes(name: String, bytes: &[u8]) -> Result<Self, Error> {
+    pub fn from_bytes(name: String, bytes: &[u8]) -> Result<Self, Error> {
         // A byte-order mark is dropped, and decides the encoding.
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         let file = Self { name, text: text.into_owned() };
@@ -34,6 +34,14 @@ impl RequestFile {
             return Err(Error::request(file.name, "the file has no requests; write one on each line"));
         }
         Ok(file)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// Each request, paired with its file and line.

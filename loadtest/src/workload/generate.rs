@@ -30,6 +30,21 @@ impl<'a> InputOptions<'a> {
         std::iter::repeat_with(move || self.request(signature, &mut rng))
     }
 
+    /// Deals `items` out to requests, each of which takes the next `extra` and then one for each row. A request is
+    /// paired with its first item's place, and the last one wraps around to the top.
+    pub fn groups<T: Copy>(
+        self,
+        items: Vec<(String, T)>,
+        extra: usize,
+    ) -> impl Iterator<Item = (String, Vec<T>)> {
+        let (mut rng, mut next) = (Rng::with_seed(self.seed), 0);
+        std::iter::from_fn(move || {
+            let (first, (origin, _)) = (next, items.get(next)?);
+            next += extra + self.rows.map_or(1, |rows| rows.draw(&mut rng));
+            Some((origin.clone(), (first..next).map(|at| items[at % items.len()].1).collect()))
+        })
+    }
+
     pub fn uses_default_tokens(self, signature: &Signature) -> bool {
         let is_open = |spec| holds_tokens(spec) && self.given_shape(spec).is_none();
         self.length.is_none() && signature.inputs.iter().any(is_open)

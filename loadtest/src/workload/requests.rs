@@ -14,6 +14,8 @@ pub struct Workload {
     pub models: Vec<Model>,
     /// Indices into `models`. One that was named twice is here twice, and gets twice the traffic.
     pub mix: Vec<usize>,
+    /// The keys of fields that may differ between two right replies.
+    pub ignored: Vec<String>,
 }
 
 pub struct Model {
@@ -58,7 +60,7 @@ impl Workload {
         let wrong = |problem: String| Cause::WrongAnswer.because(format!("{}: {problem}", request.origin));
         let outputs = self
             .protocol
-            .decode(reply, &model.signature.outputs)
+            .decode(reply, &model.signature.outputs, &self.ignored)
             .map_err(|failure| wrong(failure.to_string()))?;
         let Some(difference) = answer.difference(&outputs) else { return Ok(()) };
         let owns =

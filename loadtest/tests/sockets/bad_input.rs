@@ -46,6 +46,8 @@ fn a_model_that_is_unknown_or_not_fully_described() {
         }
     }
     assert_fails(&format!("{url}/elsewhere"), "cannot list the server's models (HTTP 404: no such route)");
+    assert_fails(&format!("{url}/v2/models/echo/infer"), "--protocol raw");
+    assert_fails(&url.replace("http", "https"), "write http://");
     assert_fails(&Server::start(&[]).url, "no model that is ready");
 }
 
@@ -92,6 +94,16 @@ fn flags_that_contradict_each_other() {
         ("--arrivals bursty", "--rate"),
         ("--input a --length 5", "cannot be used with"),
         ("--input a --input b", "once for each --model"),
+        ("-p raw", "needs --input"),
+        ("-p raw -i a -m echo", "leave out --model"),
+        ("-p raw -i a --rows 2", "leave out --rows"),
+        ("-p embed-image --rows 2", "one picture"),
+        ("-p embed-image -i Cargo.toml", "not a JPEG"),
+        ("-p embed-image -i src", "has no JPEG"),
+        ("-p embed-image --length 9000", "pixels wide"),
+        ("-p rerank --shape x=1", "leave out --shape"),
+        ("--verify --ignore id", "leave out --ignore"),
+        ("--ca-certificate a", "https://"),
         ("--duration 10", "with its unit"),
     ];
     for (flags, expected) in cases {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, fs, process::ExitCode, sync::atomic::Ordering};
 
+use jitney_tensor::Tensor;
 use serde_json::json;
 
 use crate::{NOT_PASSED, PROTOCOLS, measure, server::Server};
@@ -141,4 +142,33 @@ fn requests_from_a_file_arrive_as_written_in_every_protocol() {
             ["FP32[1, 2] [0.1, -2.0]".into(), "FP32[2, 2] [3.0, 4.0, 5.0, 6.0]".into()].into()
         );
     }
+}
+
+#[test]
+fn verify_outlasts_a_server_that_is_busy_at_first() {
+    for protocol in ["json", "grpc"] {
+        let flags = format!("-p {protocol} --rate 100 --distinct 4 --verify");
+        let (code, results) = measure(&Server::start(&["busy"]).url, &flags);
+        assert_eq!((code, &results["runs"][0]["requests"]["ok"]), (ExitCode::SUCCESS, &json!(30)));
+    }
+}
+
+#[test]
+fn raw_lines_reach_the_very_url_and_their_replies_are_compared() {
+    let (server, file) = (Server::start(&[]), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, "\u{feff}{\"a\": 1}\r\n\r\nnot json\r\n").unwrap();
+    let url = format!("{}/any/route/?key=secret", server.url);
+    let flags = format!("-p raw --rate 100 -H content-type:text/plain --verify -i {}", file.path().display());
+
+    let (code, results) = measure(&url, &format!("{flags} --ignore id"));
+    assert_eq!((code, &results["runs"][0]["requests"]["ok"]), (ExitCode::SUCCESS, &json!(30)), "{results:#}");
+    assert!(!results.to_string().contains("secret"));
+    let sent = |line| ("/any/route/?key=secret".to_owned(), Tensor::from_strings(&[1], [line]).unwrap());
+    let received: HashSet<_> = server.state.inputs.lock().keys().cloned().collect();
+    assert_eq!(received, [r#"{"a": 1}"#, "not json"].map(sent).into());
+    assert_eq!(Vec::from_iter(server.state.last_headers.lock().get_all("content-type")), ["text/plain"]);
+
+    let (code, results) = measure(&url, &flags);
+    assert_eq!(code, NOT_PASSED.into());
+    assert!(results["runs"][0]["errors"][0]["first_message"].as_str().unwrap().contains("`reply.id` is"));
 }

@@ -5,7 +5,7 @@ use std::{fs, process::ExitCode};
 use crate::{NOT_PASSED, command, measure, server::Server};
 
 #[test]
-fn thresholds_decide_the_exit_code() {
+fn thresholds_decide_the_exit_code_and_the_reports_say_so() {
     let cases = [
         ("echo", "--max-p99 1m --max-error-rate 0", 0),
         ("echo", "--max-p99 1us", NOT_PASSED),
@@ -14,8 +14,18 @@ fn thresholds_decide_the_exit_code() {
         ("flaky", "--max-error-rate 74%", NOT_PASSED),
     ];
     for (model, flags, expected) in cases {
-        let (code, _) = measure(&Server::start(&[model]).url, &format!("--rate 200 {flags}"));
+        let (folder, server) = (tempfile::tempdir().unwrap(), Server::start(&[model]));
+        let html = folder.path().join("page.html");
+        let (code, results) = measure(&server.url, &format!("--rate 200 {flags} --html {}", html.display()));
         assert_eq!(code, expected.into(), "{model} {flags}");
+
+        let (verdict, page) = (&results["verdict"], fs::read_to_string(html).unwrap());
+        assert_eq!((&verdict["exit_code"], &verdict["passed"]), (&expected.into(), &(expected == 0).into()));
+        let line =
+            verdict["violations"][0].as_str().map_or("Passed".into(), |why| format!("Not passed: {why}"));
+        assert!(page.contains(&format!(">{line}<")), "{line}");
+        assert_eq!(page.contains("Not passed"), expected != 0);
+        assert!(page.contains("60 requests measured, picked at random from a set of 256 made-up requests"));
     }
 }
 

@@ -7,6 +7,9 @@
 //! - `constant` always gives the same answer.
 //! - `flaky` refuses every second request, and fails every fourth with [`NASTY`].
 //! - `hangs` answers only its first request.
+//! - `busy` refuses its first three requests.
+//!
+//! `/any/route/…` takes any body, and returns it with an `id` that is new each time.
 
 use std::{
     collections::HashMap,
@@ -97,11 +100,13 @@ impl State {
         *self.last_headers.lock() = head.headers;
         let mut reply = match path.strip_prefix("/inference.GRPCInferenceService/") {
             Some(method) => grpc_reply(self.grpc(method, body.slice(5..)).await),
-            None => self.rest(path, body, json_length).await.unwrap_or_else(|(status, message)| {
-                let mut reply = rest_reply(json!({ "error": message }).to_string());
-                *reply.status_mut() = status;
-                reply
-            }),
+            None => self.rest(&head.uri.to_string(), body, json_length).await.unwrap_or_else(
+                |(status, message)| {
+                    let mut reply = rest_reply(json!({ "error": message }).to_string());
+                    *reply.status_mut() = status;
+                    reply
+                },
+            ),
         };
         reply.headers_mut().insert(headers::BATCH_SIZE, 7.into());
         reply
@@ -110,8 +115,8 @@ impl State {
         Ok(reply)
     }
 
-    async fn rest(&self, path: &str, body: Bytes, json_length: Option<usize>) -> Answer<Reply> {
-        Ok(match path.split(['/', ':']).skip(1).collect::<Vec<_>>()[..] {
+    async fn rest(&self, target: &str, body: Bytes, json_length: Option<usize>) -> Answer<Reply> {
+        Ok(match target.split(['/', ':']).skip(1).collect::<Vec<_>>()[..] {
             ["v2", "repository", "index"] => rest_reply(
                 json!(Vec::from_iter(self.models.iter().map(|name| json!({ "name": name })))).to_string(),
             ),
@@ -135,6 +140,12 @@ impl State {
                 let inputs = self.signature(model)?.inputs;
                 let (request, form) = tfs::rest::decode_request(&body, &inputs, &inputs, LIMIT).unwrap();
                 rest_reply(tfs::rest::encode_response(&self.infer(model, request).await?, form).unwrap())
+            }
+            ["any", "route", _] => {
+                let x = Tensor::from_strings(&[1], [body]).unwrap();
+                *self.inputs.lock().entry((target.into(), x.clone())).or_default() += 1;
+                let (id, text) = (self.calls.fetch_add(1, Ordering::Relaxed), format!("{x:?}"));
+                rest_reply(json!({ "id": id, "text": text }).to_string())
             }
             _ => return Err((StatusCode::NOT_FOUND, "no such route".into())),
         })
@@ -199,6 +210,7 @@ impl State {
             ("flaky", call) if call % 4 == 2 => {
                 return Err((StatusCode::INTERNAL_SERVER_ERROR, NASTY.into()));
             }
+            ("busy", ..3) => return Err((StatusCode::SERVICE_UNAVAILABLE, "full".into())),
             ("hangs", 1..) => std::future::pending().await,
             _ => x,
         };

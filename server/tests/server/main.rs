@@ -29,6 +29,7 @@ mod operations {
     mod connections;
     mod lifecycle;
     mod limits;
+    mod loadtest;
     mod soak;
     mod status;
 }

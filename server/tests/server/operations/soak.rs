@@ -78,7 +78,6 @@ async fn nothing_is_wrong_lost_or_leaked() {
     let server = folder.start(&format!("serve repo {flags} --model-memory 256MiB --load-timeout 3s")).await;
 
     let (started, version, mut usages, mut totals) = (Instant::now(), Cell::new(1), Vec::new(), [0; 2]);
-    let (mut runs, mut aborted) = (0, 0);
     while usages.len() < 4 || started.elapsed().as_secs() < seconds {
         let loads = ["json", "binary", "grpc", "tfs"]
             .map(|protocol| verified_load(&server, protocol, random.fork(), &version));
@@ -97,9 +96,7 @@ async fn nothing_is_wrong_lost_or_leaked() {
             ),
         )
         .await;
-        runs += counts.len();
-        aborted += counts.iter().filter(|run| run.is_none()).count();
-        counts.iter().flatten().for_each(|[ok, refused]| totals = [totals[0] + ok, totals[1] + refused]);
+        counts.iter().for_each(|[ok, refused]| totals = [totals[0] + ok, totals[1] + refused]);
         for gauge in ["requests_in_flight", "queued_rows", "request_memory_bytes"] {
             server.wait_for(gauge, 0.0).await;
         }
@@ -120,7 +117,7 @@ async fn nothing_is_wrong_lost_or_leaked() {
     let quarter = usages.len() / 4;
     let (early, late) = (least(&usages[quarter..2 * quarter]), least(&usages[3 * quarter..]));
     println!(
-        "{} verified answers, {} refusals, {aborted} of {runs} runs aborted, and {} versions in {:.0?}\nearly: {early:?}\nlate:  {late:?}",
+        "{} verified answers, {} refusals and {} versions in {:.0?}\nearly: {early:?}\nlate:  {late:?}",
         totals[0],
         totals[1],
         version.get(),
@@ -145,14 +142,8 @@ async fn nothing_is_wrong_lost_or_leaked() {
     eventually(true, is_tidy).await;
 }
 
-/// Gives the numbers of answers and of refusals, since nothing else may happen to a request. `None` if the run was
-/// aborted before its load began.
-async fn verified_load(
-    server: &Server,
-    protocol: &str,
-    mut random: Rng,
-    version: &Cell<i64>,
-) -> Option<[u64; 2]> {
+/// Gives the numbers of answers and of refusals, since nothing else may happen to a request.
+async fn verified_load(server: &Server, protocol: &str, mut random: Rng, version: &Cell<i64>) -> [u64; 2] {
     let (callers, rows, seed) =
         (random.choice([1, 8, 64]).unwrap(), random.choice([1, 4, 40]).unwrap(), random.u32(..));
     let shape = format!("--rows 1..{rows} --length 1..{} --seed {seed}", random.choice([4, 64]).unwrap());
@@ -165,16 +156,12 @@ async fn verified_load(
         .jitney(&format!("loadtest {} --model m --protocol {protocol} {shape} {load}", server.url));
     let output = loadtest.output().await.unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    // It first sends each request alone, and gives up if the others' overload refuses one.
-    if output.status.code() == Some(1) && report.contains("the queue is full") {
-        return None;
-    }
     assert!(output.status.success(), "at version {}: {report}", version.get());
     let results = std::fs::read(server.folder.path(&format!("{protocol}.json"))).unwrap();
     let requests = &serde_json::from_slice::<serde_json::Value>(&results).unwrap()["runs"][0]["requests"];
     let [sent, ok, refused] = ["sent", "ok", "refused"].map(|key| requests[key].as_u64().unwrap());
     assert_eq!(sent, ok + refused, "{report}");
-    Some([ok, refused])
+    [ok, refused]
 }
 
 async fn bad_requests(server: &Server, mut random: Rng) {
