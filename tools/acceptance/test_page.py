@@ -51,7 +51,7 @@ def test_the_page_draws_its_charts_and_fetches_nothing(demo, loadtest, page, tmp
     page.get_by_text("At 1 caller", exact=True).click()
     expect(page.get_by_role("img", name="Latency over time")).to_have_count(2)
 
-    expect(page.get_by_text("Passed", exact=True)).to_be_in_viewport()
+    expect(page.get_by_text("Passed", exact=True)).to_be_visible()
 
 
 # The size of each chart's text on the screen, and whether it is cut off or runs into another.

@@ -48,9 +48,12 @@ pub fn method(results: &Results) -> String {
 /// How the test ended, with a line for each reason.
 pub fn verdict(results: &Results) -> Vec<String> {
     let Some(verdict) = &results.verdict else {
-        return vec!["No verdict: the release that made these results did not record one".into()];
+        return vec!["No verdict: an older release made these results".into()];
     };
-    let passed = verdict.passed.then(|| "Passed".into());
+    // Errors fail no test that sets no limit on them, and a bare "Passed" would hide that. A sweep causes them.
+    let has_errors = results.capacity.is_none() && results.runs.iter().any(|run| run.error_rate > 0.0);
+    let passed = if has_errors { "Passed, with errors (--max-error-rate limits them)" } else { "Passed" };
+    let passed = verdict.passed.then(|| passed.into());
     let interrupted = results.interrupted.then(|| "Not passed: the test was interrupted".into());
     let violations = verdict.violations.iter().map(|it| format!("Not passed: {}", printable(it)));
     passed.into_iter().chain(interrupted).chain(violations).collect()

@@ -10,6 +10,8 @@ use crate::{
 };
 
 type Boxed<'a, T> = Box<dyn Iterator<Item = T> + 'a>;
+/// A request, or why there is none.
+type Made = Result<Payload, String>;
 
 /// Refuses a flag that would have no effect.
 pub fn check_flags(args: &Args) -> Result<(), Error> {
@@ -41,7 +43,7 @@ pub fn check_flags(args: &Args) -> Result<(), Error> {
 }
 
 /// Generates requests without end. An error says why none can be made.
-pub fn made_up<'a>(args: &'a Args, signature: &'a Signature) -> Boxed<'a, Result<Payload, String>> {
+pub fn made_up<'a>(args: &'a Args, signature: &'a Signature) -> Boxed<'a, Made> {
     let options = InputOptions::new(args);
     match args.protocol {
         protocol if protocol.takes_texts() => Box::new(texts::generated(options, queries(protocol))),
@@ -55,7 +57,7 @@ pub fn from_file<'a>(
     args: &'a Args,
     file: &'a RequestFile,
     signature: &'a Signature,
-) -> Result<Boxed<'a, (String, Result<Payload, String>)>, Error> {
+) -> Result<Boxed<'a, (String, Made)>, Error> {
     let options = InputOptions::new(args);
     let as_it_is = |line: &str| Payload::Body { bytes: line.into(), content_type: JSON, rows: 1 };
     let valid = |(origin, payload)| (origin, Ok(payload));

@@ -21,9 +21,12 @@ fn thresholds_decide_the_exit_code_and_the_reports_say_so() {
 
         let (verdict, page) = (&results["verdict"], fs::read_to_string(html).unwrap());
         assert_eq!((&verdict["exit_code"], &verdict["passed"]), (&expected.into(), &(expected == 0).into()));
-        let line =
-            verdict["violations"][0].as_str().map_or("Passed".into(), |why| format!("Not passed: {why}"));
-        assert!(page.contains(&format!(">{line}<")), "{line}");
+        let line = match verdict["violations"][0].as_str() {
+            Some(why) => format!(">Not passed: {why}<"),
+            None if model == "flaky" => ">Passed, with errors".into(),
+            None => ">Passed<".into(),
+        };
+        assert!(page.contains(&line), "{line}");
         assert_eq!(page.contains("Not passed"), expected != 0);
         assert!(page.contains("60 requests measured, picked at random from a set of 256 made-up requests"));
     }
