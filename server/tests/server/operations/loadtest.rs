@@ -10,16 +10,15 @@ use crate::support::*;
 
 const SHORT: &str = "--rate 50 --arrivals uniform --duration 200ms --warmup 0";
 
-/// Runs a verified test of ten requests, all of which must get right answers, and returns its one level.
-async fn pass(server: &Server, arguments: &str) -> Value {
+/// Runs a verified test of ten requests, all of which must get right answers.
+async fn pass(server: &Server, arguments: &str) {
     let results = tempfile::NamedTempFile::new().unwrap();
     let command = format!("loadtest {arguments} {SHORT} --verify --json {}", results.path().display());
     let output = server.folder.jitney(&command).output().await.unwrap();
     let report = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success(), "{arguments}: {report}");
-    let mut results: Value = serde_json::from_slice(&fs::read(results).unwrap()).unwrap();
+    let results: Value = serde_json::from_slice(&fs::read(results).unwrap()).unwrap();
     assert_eq!(results["runs"][0]["requests"]["ok"], 10, "{arguments}: {report}");
-    results["runs"][0].take()
 }
 
 fn authority(name: &str, last_year: i32) -> CertifiedIssuer<'static, KeyPair> {
@@ -85,4 +84,19 @@ async fn a_self_signed_certificate_is_trusted_for_its_own_name_and_dates() {
         let arguments = format!("loadtest {url} --ca-certificate {trusted}");
         assert_contains(&server.folder.failure(&arguments).await, expected);
     }
+}
+
+#[tokio::test]
+async fn each_text_task_runs_a_row_for_each_text() {
+    let server = text::one_of_each("").await;
+    server.folder.write("texts", "a\nb b\nc\na c\nb\nc c a\n");
+    // The file makes three requests, or two that also have a query. Each is first sent alone.
+    for (protocol, model, distinct) in [("embeddings", "m", 3), ("rerank", "r", 2), ("classify", "c", 3)] {
+        let arguments = format!("{} -p {protocol} -m {model} --rows 2", server.url);
+        pass(&server, &format!("{arguments} --input texts")).await;
+        server.wait_for(&format!("batch_rows_sum model={model}"), f64::from(2 * (distinct + 10))).await;
+        pass(&server, &format!("{arguments} --distinct 2 --length 1..3")).await;
+    }
+    let wrong_task = format!("loadtest {} -p classify -m m", server.url);
+    assert_contains(&server.folder.failure(&wrong_task).await, "/embed");
 }
