@@ -59,7 +59,8 @@ CHART_TEXTS = """charts => charts.flatMap(chart => {
     const frame = chart.getBoundingClientRect();
     const texts = [...chart.querySelectorAll("text")].filter(text => text.textContent.trim());
     const boxes = texts.map(text => text.getBoundingClientRect());
-    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+    const meet = (a, b) =>
+        a.left < b.right && b.left < a.right && a.top < b.bottom - 2 && b.top < a.bottom - 2;
     const leaves = box => box.left < frame.left || box.right > frame.right || box.bottom > frame.bottom + 1;
     return texts.map((text, at) => ({
         text: text.textContent.trim(),
