@@ -20,6 +20,7 @@ mod message;
 pub mod oip;
 pub mod pb;
 pub mod recorded;
+pub mod records;
 pub mod text;
 pub mod tfs;
 mod wire;

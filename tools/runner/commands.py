@@ -56,6 +56,7 @@ CONFORMANCE = {
         "openai",
         exports="export_embeddings.py text_families.py texts.py",
     ),
+    "records": suite("MLflow's client, on /invocations", "media/test_records.py", "mlflow"),
     "status_page": suite("The status page in Chromium", "status_page", "browser", "chromium"),
 }
 

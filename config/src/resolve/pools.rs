@@ -188,6 +188,7 @@ fn queue(model: &ModelVersion, stack: &Stack<'_>) -> Result<QueueConfig, ConfigE
         python: stack.path(PYTHON),
         text: TextConfig::resolve(stack),
         origins: stack.origins(),
+        columns: stack.names(COLUMNS).unwrap_or_default(),
         pad_values: constants(PAD_VALUES),
         captured_inputs: constants(CAPTURED_INPUTS),
         sample_inputs: stack

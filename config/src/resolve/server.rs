@@ -42,6 +42,7 @@ impl ServerConfig {
             limits: Limits {
                 max_request_size: stack.number(MAX_REQUEST_SIZE).unwrap_or(64 << 20),
                 max_texts: stack.number(MAX_TEXTS).unwrap_or(2048),
+                max_image_pixels: stack.number(MAX_IMAGE_PIXELS).unwrap_or(60_000_000),
                 memory_budget: stack.number(MEMORY_BUDGET),
                 max_connections: stack.number(MAX_CONNECTIONS).unwrap_or(10_000),
                 max_connection_age: unless_zero(MAX_CONNECTION_AGE, 0),

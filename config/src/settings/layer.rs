@@ -110,6 +110,7 @@ impl<'a> Stack<'a> {
         duration: Duration -> std::time::Duration,
         boolean: Boolean -> bool,
         name: Name -> String,
+        names: Names -> Vec<String>,
         path: Path -> std::path::PathBuf,
         choice: Choice -> usize,
         devices: Devices -> Vec<Device>,

@@ -49,6 +49,8 @@ settings! {
         "The largest request, after decompression, and the tensors that it decodes to [default: 64MiB]";
     MAX_TEXTS: "max_texts", Server, Kind::Number { least: 1, most: 1 << 20 },
         "Most texts in one request for embeddings or ranks [default: 2048]";
+    MAX_IMAGE_PIXELS: "max_image_pixels", Server, Kind::Number { least: 1, most: 1 << 30 },
+        "Most pixels in a picture, as it is sent and as it is resized [default: 60000000]";
     OFFLINE: "offline", Server, Kind::Switch,
         "Download nothing: use only a runtime and models that are already here";
     LOG_FORMAT: "log_format", Server, Kind::Choice(&["text", "json"]),
@@ -134,6 +136,8 @@ settings! {
         "Most rows times padded length in a batch; a longer row runs alone [default: measured at load]";
     CAPTURED_INPUTS: "captured_inputs", Queue, Kind::Constants,
         "Constant inputs that callers need not send, such as 'scale=2.0, bias=[1, 2]'";
+    COLUMNS: "columns", Queue, Kind::Names,
+        "The names of the columns of a model's one input, in its order, for records sent to /invocations";
 
     OPTIMIZE: "optimize", Queue, Kind::Boolean,
         "Use exact rewrites of the graph that measure faster at load; false runs the file as it is [default: true]";

@@ -77,6 +77,8 @@ pub struct QueueConfig {
     pub pad_values: Option<Constants>,
     pub captured_inputs: Option<Constants>,
     pub sample_inputs: Option<SampleInputs>,
+    /// The names of the only input's columns. Empty if none are set.
+    pub columns: Vec<String>,
     /// Its pool's. `None` follows from the machine's memory.
     pub model_memory: Option<u64>,
     pub load_timeout: Duration,

@@ -47,6 +47,7 @@ pub struct Apis {
 pub struct Limits {
     pub max_request_size: usize,
     pub max_texts: usize,
+    pub max_image_pixels: usize,
     pub memory_budget: Option<usize>,
     pub max_connections: usize,
     pub max_connection_age: Option<Duration>,

@@ -1,7 +1,7 @@
 //! The kinds of value that settings take. A flag's text and a file's value go through the same parser.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -28,6 +28,8 @@ pub(crate) enum Kind {
     Switch,
     BooleanOrAuto,
     Name,
+    /// A list of different names.
+    Names,
     Path,
     /// A path, or a bare name that is looked up on the `PATH`.
     Program,
@@ -45,6 +47,7 @@ pub(crate) enum Value {
     Boolean(bool),
     Auto,
     Name(String),
+    Names(Vec<String>),
     Path(PathBuf),
     /// An index into the allowed words.
     Choice(usize),
@@ -85,6 +88,7 @@ impl Kind {
             Self::Program if !text.contains('/') => Value::Path(text.into()),
             Self::Path | Self::Program => Value::Path(base.join(text)),
             Self::Name => return None,
+            Self::Names => Value::Names(names(raw)?),
             Self::Choice(words) => Value::Choice(words.iter().position(|known| *known == word)?),
             Self::Devices => Value::Devices(Device::parse_list(&word)?),
             Self::VersionPolicy => Value::VersionPolicy(VersionPolicy::parse(&word)?),
@@ -112,6 +116,7 @@ impl Kind {
             Self::Path => "the path of a file".into(),
             Self::Program => "the name or the path of a program".into(),
             Self::Name => "a string that is not empty".into(),
+            Self::Names => "a list of different names, such as [\"age\", \"amount\"]".into(),
             Self::Choice(words) => words.join(" or "),
             Self::Constants => {
                 "names with values or nested lists, such as { scale = 2.0, bias = [1, 2] }".into()
@@ -133,6 +138,7 @@ impl Kind {
             Self::Path => "FILE",
             Self::Program => "PROGRAM",
             Self::Name => "NAME",
+            Self::Names => "NAME,...",
             Self::VersionPolicy => "POLICY",
             Self::Constants => "NAME=VALUE,...",
         };
@@ -143,6 +149,23 @@ impl Kind {
 /// A value as it would be typed after a flag.
 pub(crate) fn text(raw: &Toml) -> String {
     raw.as_str().map_or_else(|| raw.to_string(), |text| text.trim().to_owned())
+}
+
+/// From a list, or from text with commas such as a CSV's header.
+fn names(raw: &Toml) -> Option<Vec<String>> {
+    let listed = raw.as_str().and_then(|text| text.trim().parse::<Toml>().ok()).filter(Toml::is_array);
+    let names: Vec<String> = match listed.as_ref().unwrap_or(raw) {
+        Toml::Array(items) => {
+            items.iter().map(|item| item.as_str().map(Into::into)).collect::<Option<_>>()?
+        }
+        Toml::String(text) => {
+            let names = text.trim_start_matches('\u{feff}').split(',');
+            names.map(|name| name.trim().trim_matches('"').into()).collect()
+        }
+        _ => return None,
+    };
+    let different = BTreeSet::from_iter(names.iter().filter(|name| !name.is_empty())).len();
+    (different > 0 && different == names.len()).then_some(names)
 }
 
 fn constants(raw: &Toml) -> Option<BTreeMap<String, String>> {

@@ -13,7 +13,7 @@ use jitney_batcher::{CostCurve, Observer};
 use jitney_config::{QueueConfig, Source};
 use jitney_engine::{Program, process::Supervision};
 use jitney_onnx::{OnnxProgram, passes};
-use jitney_protocol::json::decode_tensor;
+use jitney_protocol::{json::decode_tensor, records::Schema};
 use jitney_tensor::{DataType, Signature};
 pub(crate) use loader::Loader;
 
@@ -55,6 +55,8 @@ impl Loader<'_> {
         let open_time = opening.elapsed();
         let mut probed = self.probe(program, binding)?;
         let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
+        let schema = Schema::new(&public.required, &public.accepted, &self.config.columns);
+        schema.check().map_err(|problem| self.failed(problem))?;
         let task = self.find_task(&file, &probed.binding)?;
         let rewrites = self.optimize(&mut probed, &task, open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;

@@ -12,6 +12,7 @@ mod writer;
 
 pub(crate) use element::JsonElement;
 use jitney_tensor::{DataType, Tensor};
+pub(crate) use number::starts_as_json_number;
 pub(crate) use reader::Reader;
 pub(crate) use tensor_reader::{Strings, TensorReader};
 pub(crate) use writer::{ElementWriter, write_list, write_string};

@@ -65,7 +65,7 @@ fn digits(text: &[u8]) -> &[u8] {
 
 /// Rules out what float parsers take and JSON does not: `+1`, `.5`, `01`, `1.` and `inf`.
 #[inline]
-fn starts_as_json_number(text: &[u8]) -> bool {
+pub(crate) fn starts_as_json_number(text: &[u8]) -> bool {
     // The sign is skipped by arithmetic, since a branch on it is wrong half of the time.
     let unsigned = &text[usize::from(text.first() == Some(&b'-'))..];
     match unsigned.split_at(digits(unsigned).len()) {

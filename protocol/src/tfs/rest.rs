@@ -86,11 +86,16 @@ pub fn encode_request(request: &InferRequest, form: Form) -> Result<Vec<u8>> {
 }
 
 pub fn encode_response(response: &InferResponse<'_>, form: Form) -> Result<Vec<u8>> {
-    encode(
-        REPLY,
-        form,
-        response.outputs.iter().map(|output| (&*output.name, output.tensor.clone())).collect(),
-    )
+    encode(REPLY, form, outputs_of(response))
+}
+
+/// MLflow's replies differ only in having one key for both forms.
+pub(crate) fn encode_predictions(response: &InferResponse<'_>, form: Form) -> Result<Vec<u8>> {
+    encode(Direction { columnar_key: REPLY.row_key, ..REPLY }, form, outputs_of(response))
+}
+
+fn outputs_of<'a>(response: &'a InferResponse<'_>) -> Vec<(&'a str, Tensor)> {
+    response.outputs.iter().map(|output| (&*output.name, output.tensor.clone())).collect()
 }
 
 fn decode(

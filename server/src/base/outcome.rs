@@ -17,6 +17,7 @@ pub enum Protocol {
     Classify,
     /// From another model.
     Internal,
+    Records,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,8 +31,8 @@ pub enum Outcome {
 }
 
 /// The metrics' label values, in the order of the variants.
-pub const PROTOCOLS: [&str; 8] =
-    ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "classify", "internal"];
+pub const PROTOCOLS: [&str; 9] =
+    ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "classify", "internal", "records"];
 pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancelled", "failed"];
 
 /// Proxies and gRPC clients limit a reply's headers to a few KiB.

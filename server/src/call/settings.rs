@@ -101,6 +101,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("python", config.python.as_ref().map(|path| path.display().to_string().into()), DEFAULT),
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
+        ("columns", (!config.columns.is_empty()).then(|| config.columns.clone().into()), DEFAULT),
         ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
         ("token_ids", config.text.token_ids.map(Into::into), DEFAULT),
         ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),

@@ -23,7 +23,8 @@ fn likely_size(output: &Output<'_>, protocol: Protocol) -> usize {
     if output.is_shared {
         return 0;
     }
-    let is_json = protocol == Protocol::TfsRest || (protocol == Protocol::Rest && !output.binary);
+    let is_json = matches!(protocol, Protocol::TfsRest | Protocol::Records)
+        || (protocol == Protocol::Rest && !output.binary);
     output.tensor.bytes().len().max(if is_json { output.tensor.len() * BYTES_PER_JSON_VALUE } else { 0 })
 }
 

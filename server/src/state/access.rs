@@ -37,7 +37,7 @@ impl Privilege {
     pub fn needed_for(path: &str) -> Self {
         let method = path.strip_prefix("/inference.GRPCInferenceService/").unwrap_or_default();
         if path.starts_with("/v2/health/")
-            || path == "/health"
+            || matches!(path, "/health" | "/ping")
             || path.starts_with("/grpc.health.v1.Health/")
             || matches!(method, "ServerLive" | "ServerReady")
         {

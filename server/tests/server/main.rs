@@ -36,6 +36,7 @@ mod operations {
 
 mod protocols {
     mod grpc;
+    mod records;
     mod rest;
     mod shared_memory;
     pub mod tf_serving;

@@ -3,6 +3,7 @@
 mod monitoring;
 mod oip;
 mod openapi;
+mod records;
 pub mod reply;
 mod repository;
 pub mod route;
@@ -25,7 +26,14 @@ use crate::{base::failure::Failure, state::app::App};
 
 /// Every REST route but the status page's.
 pub fn api() -> Vec<Route> {
-    let tables = [monitoring(), oip::routes(), repository::routes(), tfs::routes(), tasks::routes()];
+    let tables = [
+        monitoring(),
+        oip::routes(),
+        repository::routes(),
+        tfs::routes(),
+        tasks::routes(),
+        records::routes(),
+    ];
     let mut routes: Vec<_> = tables.into_iter().flatten().collect();
     routes.push(openapi::route(&routes));
     routes

@@ -21,6 +21,7 @@ pub fn routes() -> Vec<Route> {
         Route::new("/v2/health/live", get(live), Operation::get("Liveness", "Live")),
         Route::new("/v2/health/ready", get(ready), Operation::get("Readiness", "Ready")),
         Route::new("/health", get(ready), Operation::get("Readiness, as in TEI", "Ready")),
+        Route::new("/ping", get(ready), Operation::get("Readiness, as in MLflow and SageMaker", "Ready")),
         Route::new("/metrics", get(metrics), Operation::get("Prometheus metrics", "Metrics")),
     ]
 }

@@ -7,6 +7,7 @@ mod server;
 mod sockets;
 pub mod text;
 
+pub use clients::Reply;
 pub use hub::{HubFault, MockHub};
 use jitney_protocol::InferRequest;
 use jitney_tensor::Tensor;

@@ -26,6 +26,8 @@ pub fn routes() -> Vec<Route> {
     let listing = Operation::get("List the models, as in OpenAI's API", "Models");
     let mut routes = vec![Route::new("/v1/models", get(info::models), listing)];
     routes.extend(Route::per_model("", "/health", get(info::model_health), health));
+    let ping = Operation::get("A model's readiness, as in MLflow and SageMaker", "Ready");
+    routes.extend(Route::per_model("", "/ping", get(info::model_health), ping));
     routes.extend(table::ROUTES.iter().flat_map(mount));
     routes
 }
