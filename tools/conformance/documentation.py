@@ -21,6 +21,10 @@ SUITES = {
     "/v1/embeddings": "embeddings",
     "/rerank": "embeddings",
     "openai": "embeddings",
+    "/embed ": "text_clients",
+    "/predict ": "text_clients",
+    "cohere": "text_clients",
+    "text_classification": "text_clients",
 }
 
 

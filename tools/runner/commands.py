@@ -57,6 +57,17 @@ CONFORMANCE = {
         exports="export_embeddings.py text_families.py texts.py",
     ),
     "records": suite("MLflow's client, on /invocations", "media/test_records.py", "mlflow"),
+    "text_models": suite(
+        "Four exported text models, against their own libraries",
+        "text/test_libraries.py",
+        exports="export_text.py texts.py",
+    ),
+    "text_clients": suite(
+        "InferenceClient, Cohere's SDK, LiteLLM, LlamaIndex and Haystack",
+        "text/test_clients.py",
+        "openai text_clients",
+        exports="export_text.py texts.py",
+    ),
     "status_page": suite("The status page in Chromium", "status_page", "browser", "chromium"),
 }
 

@@ -122,7 +122,9 @@ impl FromArgMatches for SettingFlags {
             let mut values = matches.get_many::<String>(setting.name)?.cloned();
             // A repeated flag adds to a list, and replaces anything else.
             let text = match setting.kind {
-                Kind::Numbers | Kind::Names | Kind::Constants => values.collect::<Vec<_>>().join(","),
+                Kind::Numbers | Kind::Names | Kind::WebOrigins | Kind::Constants => {
+                    values.collect::<Vec<_>>().join(",")
+                }
                 _ => values.next_back()?,
             };
             Some((*setting, text))

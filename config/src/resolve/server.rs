@@ -39,6 +39,7 @@ impl ServerConfig {
             offline: stack.boolean(OFFLINE).unwrap_or(false),
             logs_json: stack.is(LOG_FORMAT, "json"),
             access: Access::resolve(stack, &variable)?,
+            cors_origins: stack.names(CORS_ORIGINS).unwrap_or_default(),
             limits: Limits {
                 max_request_size: stack.number(MAX_REQUEST_SIZE).unwrap_or(64 << 20),
                 max_texts: stack.number(MAX_TEXTS).unwrap_or(2048),

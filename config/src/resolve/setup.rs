@@ -34,7 +34,8 @@ impl Setup {
         raw.models.extend(args.models()?);
         args.compat.read_into(&mut raw)?;
         let stack = Stack(overrides.iter().chain([&raw.server]).collect());
-        let server = ServerConfig::resolve(&stack, &args.compat, variable)?;
+        let server = ServerConfig::resolve(&stack, &args.compat, &variable)?;
+        args.compat.tei.check_variables(variable, &server.access)?;
         check(&raw)?;
         let triton = TritonOptions { count_gpus, needs_file: args.compat.needs_config_files() };
         Ok(Self { server, overrides, raw, triton })

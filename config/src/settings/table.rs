@@ -48,7 +48,7 @@ settings! {
     MAX_REQUEST_SIZE: "max_request_size", Server, REQUEST_SIZE,
         "The largest request, after decompression, and the tensors that it decodes to [default: 64MiB]";
     MAX_TEXTS: "max_texts", Server, Kind::Number { least: 1, most: 1 << 20 },
-        "Most texts in one request for embeddings or ranks [default: 2048]";
+        "Most texts in one request [default: 2048]";
     MAX_IMAGE_PIXELS: "max_image_pixels", Server, Kind::Number { least: 1, most: 1 << 30 },
         "Most pixels in a picture, as it is sent and as it is resized [default: 60000000]";
     OFFLINE: "offline", Server, Kind::Switch,
@@ -63,6 +63,8 @@ settings! {
         "Keys that callers must send, one on each line; JITNEY_API_KEY gives more";
     ADMIN_KEYS_FILE: "admin_keys_file", Server, Kind::Path,
         "Keys for load and unload calls; JITNEY_ADMIN_KEY gives more";
+    CORS_ORIGINS: "cors_origins", Server, Kind::WebOrigins,
+        "Web pages that may call the server, such as https://example.com, or * for all [default: none]";
     MEMORY_BUDGET: "memory_budget", Server, Kind::Bytes { below_gib: 1 << 20 },
         "Memory for all requests and replies together [default: 1GiB, or a quarter of the container's if that is less]";
     MAX_CONNECTIONS: "max_connections", Server, Kind::Number { least: 1, most: 10_000_000 },
@@ -155,15 +157,19 @@ settings! {
         "Keep batches small enough for this latency, and refuse at once what would miss it";
 
     TEXT_API: "text_api", Text, Kind::Boolean,
-        "Serve /v1/embeddings or /rerank for a model that has a tokenizer.json [default: true]";
+        "Serve the text routes for a model that has a tokenizer.json [default: true]";
     TEXT_OUTPUT: "text_output", Text, Kind::Name,
-        "The output that holds the embedding or the score [default: found by its name and shape]";
+        "The output that holds the embedding or the scores [default: found by its name and shape]";
     POOLING: "pooling", Text, Kind::Choice(&Pooling::NAMES),
         "How tokens' vectors become one [default: from the model's files]";
     MAX_LENGTH: "max_length", Text, Kind::Number { least: 1, most: 1 << 20 },
         "Most tokens in a text, with the special ones [default: from the model's files]";
     TRUNCATE: "truncate", Text, Kind::Boolean,
         "Cut a longer text; if false, refuse it [default: true]";
+    DEFAULT_PROMPT: "default_prompt", Text, Kind::Text,
+        "What goes before each text whose request chooses no prompt [default: from the model's files]";
+    DEFAULT_PROMPT_NAME: "default_prompt_name", Text, Kind::Name,
+        "The same, by the name of one of the model's prompts";
     TOKEN_IDS: "token_ids", Text, Kind::BooleanOrAuto,
         "Take token ids in place of text; auto does if the model's own special tokens frame them [default: auto]";
 }
@@ -196,7 +202,7 @@ impl Scope {
             Self::Server => "Server",
             Self::Pool | Self::Model => "Models and workers",
             Self::Queue => "Batching",
-            Self::Text => "Embeddings and reranking",
+            Self::Text => "Text",
         }
     }
 }

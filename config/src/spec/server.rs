@@ -14,6 +14,8 @@ pub struct ServerConfig {
     pub offline: bool,
     pub logs_json: bool,
     pub access: Access,
+    /// In the form that browsers send, or `*`.
+    pub cors_origins: Vec<String>,
     pub limits: Limits,
 
     pub strict_readiness: bool,

@@ -10,6 +10,8 @@ pub struct TextConfig {
     pub pooling: Option<Pooling>,
     pub max_length: Option<usize>,
     pub truncate: bool,
+    pub default_prompt: Option<String>,
+    pub default_prompt_name: Option<String>,
     /// Whether callers may send token ids. `None` accepts ids only if the model's special tokens surround them.
     pub token_ids: Option<bool>,
 }
@@ -22,6 +24,8 @@ impl TextConfig {
             pooling: stack.choice(POOLING).map(|at| Pooling::ALL[at]),
             max_length: stack.number(MAX_LENGTH),
             truncate: stack.boolean(TRUNCATE).unwrap_or(true),
+            default_prompt: stack.name(DEFAULT_PROMPT),
+            default_prompt_name: stack.name(DEFAULT_PROMPT_NAME),
             token_ids: stack.boolean(TOKEN_IDS),
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use jitney_engine::Device;
 use toml::Value as Toml;
 
-use super::version_policy::VersionPolicy;
+use super::{version_policy::VersionPolicy, web_origins};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -30,6 +30,10 @@ pub(crate) enum Kind {
     Name,
     /// A list of different names.
     Names,
+    /// It is kept as it is, with any spaces at its ends.
+    Text,
+    /// Web pages' origins, or `*`.
+    WebOrigins,
     Path,
     /// A path, or a bare name that is looked up on the `PATH`.
     Program,
@@ -89,6 +93,8 @@ impl Kind {
             Self::Path | Self::Program => Value::Path(base.join(text)),
             Self::Name => return None,
             Self::Names => Value::Names(names(raw)?),
+            Self::Text => Value::Name(raw.as_str()?.into()),
+            Self::WebOrigins => Value::Names(web_origins::parse(raw)?),
             Self::Choice(words) => Value::Choice(words.iter().position(|known| *known == word)?),
             Self::Devices => Value::Devices(Device::parse_list(&word)?),
             Self::VersionPolicy => Value::VersionPolicy(VersionPolicy::parse(&word)?),
@@ -117,6 +123,10 @@ impl Kind {
             Self::Program => "the name or the path of a program".into(),
             Self::Name => "a string that is not empty".into(),
             Self::Names => "a list of different names, such as [\"age\", \"amount\"]".into(),
+            Self::Text => "a string".into(),
+            Self::WebOrigins => {
+                "*, or origins with no path, such as https://example.com or http://localhost:3000".into()
+            }
             Self::Choice(words) => words.join(" or "),
             Self::Constants => {
                 "names with values or nested lists, such as { scale = 2.0, bias = [1, 2] }".into()
@@ -139,6 +149,8 @@ impl Kind {
             Self::Program => "PROGRAM",
             Self::Name => "NAME",
             Self::Names => "NAME,...",
+            Self::Text => "TEXT",
+            Self::WebOrigins => "ORIGIN,...",
             Self::VersionPolicy => "POLICY",
             Self::Constants => "NAME=VALUE,...",
         };

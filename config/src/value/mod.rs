@@ -4,6 +4,7 @@ mod error;
 mod kind;
 mod pooling;
 mod version_policy;
+mod web_origins;
 
 pub use error::{ConfigError, Origin};
 pub use jitney_engine::{Device, Precision};

@@ -112,7 +112,8 @@ fn item(reader: &mut Reader<'_>) -> Result<Input> {
                 read.map_err(|error| within(key, error))
             })?;
             let text = text.ok_or_else(|| invalid("it has no `text`"))?;
-            text_or_pair([text].into_iter().chain(pair).collect())
+            // This form is that of `transformers`, which takes an empty `text_pair` for none.
+            text_or_pair([text].into_iter().chain(pair.filter(|pair| !pair.is_empty())).collect())
         }
         _ => Err(reader.unexpected("a string or a list")),
     }

@@ -81,6 +81,11 @@ impl Options {
             }
             "prompt_name" => self.prompt = Some(Prompt::Name(string(reader)?)),
             "input_type" => self.prompt = Some(Prompt::InputType(string(reader)?)),
+            // Hugging Face's older clients send these two, which concern only its hosted service.
+            "options" => reader.fields(|reader, key| match key {
+                "wait_for_model" | "use_cache" => reader.skip(),
+                _ => Err(within(key, unknown_field())),
+            })?,
             _ if HARMLESS.contains(&key) => reader.skip()?,
             _ => return Err(unknown_field()),
         }

@@ -1,6 +1,7 @@
 //! The routes. Each handler decodes a request, makes one call and encodes the reply.
 
 pub mod compression;
+mod cors;
 pub mod grpc;
 mod paced_body;
 pub mod rest;

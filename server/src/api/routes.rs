@@ -12,6 +12,7 @@ use tower::ServiceExt;
 
 use crate::{
     api::{
+        cors::Cors,
         grpc,
         rest::{self, Upload},
         status,
@@ -33,11 +34,14 @@ pub enum Role {
 pub struct Routes {
     router: Router,
     has_rest_api: bool,
+    pub cors: Option<Arc<Cors>>,
 }
 
 impl Routes {
     pub fn new(app: &Arc<App>, role: Role) -> Self {
-        Self { router: router(app, role), has_rest_api: role == Role::Everything && app.config.apis.rest }
+        let has_rest_api = role == Role::Everything && app.config.apis.rest;
+        let cors = Cors::new(&app.config.cors_origins).filter(|_| has_rest_api).map(Arc::new);
+        Self { router: router(app, role), has_rest_api, cors }
     }
 
     /// The usual inference call goes straight to its handler, which saves the router's boxes and clones.

@@ -103,6 +103,8 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
         ("columns", (!config.columns.is_empty()).then(|| config.columns.clone().into()), DEFAULT),
         ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
+        ("default_prompt", config.text.default_prompt.as_deref().map(Into::into), DEFAULT),
+        ("default_prompt_name", config.text.default_prompt_name.as_deref().map(Into::into), DEFAULT),
         ("token_ids", config.text.token_ids.map(Into::into), DEFAULT),
         ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),
     ];

@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::Either};
 use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
 use tracing::Level;
 
@@ -80,7 +80,13 @@ impl Gate {
             request.extensions_mut().insert(self.activity.clone());
         }
         let panicked = |_| Failure::new(Cause::Internal, "the server panicked; see its log").into_response();
-        let passed = AssertUnwindSafe(self.pass(request.map(Body::new))).catch_unwind().await;
+        let request = request.map(Body::new);
+        let passing = match &self.routes.cors {
+            // The box keeps a second copy of the future out of every other server's requests.
+            Some(cors) => Either::Left(cors.around(request, |request| self.pass(request)).boxed()),
+            None => Either::Right(self.pass(request)),
+        };
+        let passed = AssertUnwindSafe(passing).catch_unwind().await;
         let response = passed.unwrap_or_else(panicked);
         if is_stream {
             open.end();

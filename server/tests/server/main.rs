@@ -27,6 +27,7 @@ mod models {
 mod operations {
     mod access;
     mod connections;
+    mod cors;
     mod lifecycle;
     mod limits;
     mod loadtest;

@@ -6,7 +6,7 @@ use clap::{
     Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser,
 };
 
-use super::tf_serving;
+use super::{tei::TeiFlags, tf_serving};
 use crate::{
     read::raw::{ModelEntry, RawConfig, SourceKind},
     settings::*,
@@ -45,6 +45,14 @@ const HARMLESS: &[&str] = &[
     "rest_api_num_threads",
     "tensorflow_inter_op_parallelism",
     "tensorflow_session_parallelism",
+    "disable-spans",
+    "dtype",
+    "huggingface-hub-cache",
+    "max-concurrent-requests",
+    "otlp-endpoint",
+    "otlp-service-name",
+    "tokenization-workers",
+    "uds-path",
 ];
 
 #[derive(Debug, Clone, Args)]
@@ -134,6 +142,8 @@ pub(crate) struct CompatFlags {
     tensorflow_intra_op_parallelism: Option<u32>,
 
     #[command(flatten)]
+    pub tei: TeiFlags,
+    #[command(flatten)]
     harmless: HarmlessFlags,
 }
 
@@ -192,6 +202,7 @@ impl CompatFlags {
         for (flag, setting, value) in given {
             layer.set_some(setting, value, Origin::Flag(flag.into()))?;
         }
+        self.tei.add_settings(&mut layer)?;
         Ok(layer)
     }
 
@@ -219,6 +230,7 @@ impl CompatFlags {
             }
             (None, None) => {}
         }
+        self.tei.add_model(file)?;
         self.batching_parameters_file.iter().try_for_each(|path| tf_serving::read_batching(path, file))
     }
 

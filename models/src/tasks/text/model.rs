@@ -89,7 +89,7 @@ impl TextModel {
         let shortened = files.steps.sentence["truncate_dim"].as_u64();
         let shortened = shortened.filter(|&dimensions| dimensions > 0 && head.task == Task::Embed);
         let text = Self {
-            prompts: Prompts::new(&files.steps)?,
+            prompts: Prompts::new(&files.steps, config)?,
             pools_the_prompt: files.steps.pooling["include_prompt"] != false,
             normalises: head.task == Task::Embed && files.steps.normalises(),
             dimensions: head.width().min(shortened.map_or(usize::MAX, |dimensions| dimensions as usize)),

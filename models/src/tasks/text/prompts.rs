@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jitney_config::TextConfig;
 use jitney_protocol::text::Prompt;
 
 use super::{
@@ -12,23 +13,40 @@ use super::{
 pub(super) struct Prompts {
     by_name: BTreeMap<String, String>,
     pub default: String,
+    /// Whether a setting gave the default.
+    is_set: bool,
 }
 
 impl Prompts {
-    pub fn new(steps: &Steps) -> Result<Self, NoText> {
+    pub fn new(steps: &Steps, config: &TextConfig) -> Result<Self, NoText> {
         let listed = steps.sentence["prompts"].as_object().into_iter().flatten();
         let by_name =
             listed.map(|(name, text)| (name.clone(), text.as_str().unwrap_or_default().into())).collect();
-        let mut prompts = Self { by_name, default: String::new() };
+        let is_set = config.default_prompt.is_some() || config.default_prompt_name.is_some();
+        let mut prompts = Self { by_name, default: String::new(), is_set };
+        let default = match (&config.default_prompt, &config.default_prompt_name) {
+            (Some(_), Some(_)) => {
+                return Err(NoText::Broken(
+                    "set only one of `default_prompt` and `default_prompt_name`".into(),
+                ));
+            }
+            (Some(prompt), None) => prompt,
+            (None, Some(name)) => prompts
+                .named(name)
+                .map_err(|problem| NoText::Broken(format!("`default_prompt_name`: {problem}")))?,
+            (None, None) => prompts.own_default(steps)?,
+        };
+        prompts.default = default.into();
+        Ok(prompts)
+    }
+
+    fn own_default(&self, steps: &Steps) -> Result<&str, NoText> {
         // `sentence-transformers` gives every model these two prompts, empty unless its files say otherwise.
         let is_empty =
-            |name: &&str| ["query", "document"].contains(name) && !prompts.by_name.contains_key(*name);
-        if let Some(name) = steps.sentence["default_prompt_name"].as_str().filter(|name| !is_empty(name)) {
-            let default =
-                prompts.named(name).map_err(|problem| NoText::unreadable(SENTENCE_CONFIG, problem))?;
-            prompts.default = default.into();
-        }
-        Ok(prompts)
+            |name: &&str| ["query", "document"].contains(name) && !self.by_name.contains_key(*name);
+        let name = steps.sentence["default_prompt_name"].as_str().filter(|name| !is_empty(name));
+        name.map_or(Ok(""), |name| self.named(name))
+            .map_err(|problem| NoText::unreadable(SENTENCE_CONFIG, problem))
     }
 
     pub fn choose(&self, prompt: Option<&Prompt>) -> Result<&str, String> {
@@ -42,7 +60,7 @@ impl Prompts {
             }
             Some(Prompt::Purpose(kind)) => {
                 // `encode_query` and `encode_document` use no prompt in place of a missing one, and `encode` the default.
-                let otherwise = if kind.starts_with("search_") { "" } else { &self.default };
+                let otherwise = if kind.starts_with("search_") && !self.is_set { "" } else { &self.default };
                 let own = self.by_name.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind));
                 Ok(own.map_or_else(|| self.for_type(kind).unwrap_or(otherwise), |(_, prompt)| prompt))
             }

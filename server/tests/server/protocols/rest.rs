@@ -253,16 +253,26 @@ async fn every_operation_in_the_openapi_document_works() {
     assert!(paths.contains_key("/v1/models/{model}/versions/{version}:predict"));
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
-            let body =
-                match operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str() {
-                    Some("#/components/schemas/InferRequest") => body("FP32", "[1,1]", "[1]"),
-                    Some("#/components/schemas/PredictRequest") => r#"{"instances": [[1]]}"#.into(),
-                    Some("#/components/schemas/EmbeddingsRequest") => r#"{"input": "a"}"#.into(),
-                    Some("#/components/schemas/RerankRequest") => r#"{"query": "a", "texts": ["b"]}"#.into(),
-                    _ => String::new(),
-                };
-            let url = path.replace("{model}", "m").replace("{version}", "1");
-            let reply = server.send(method.to_uppercase().parse().unwrap(), &url, &[], body).await;
+            let schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
+            let infer = body("FP32", "[1,1]", "[1]");
+            let (model, body) = match schema.and_then(|schema| schema.rsplit('/').next()).unwrap_or_default()
+            {
+                "InferRequest" => ("m", &*infer),
+                "PredictRequest" => ("m", r#"{"instances": [[1]]}"#),
+                "EmbeddingsRequest" => ("e", r#"{"input": "a"}"#),
+                "EmbedRequest" | "EmbedAllRequest" | "TaskRequest" | "TokenizeRequest" => {
+                    ("e", r#"{"model": "e", "inputs": "a"}"#)
+                }
+                "SimilarityRequest" => ("e", r#"{"inputs": {"source_sentence": "a", "sentences": ["b"]}}"#),
+                "CohereEmbedRequest" => ("e", r#"{"texts": ["a"]}"#),
+                "DecodeRequest" => ("e", r#"{"model": "e", "ids": [3]}"#),
+                "RerankRequest" | "CohereRerankRequest" => ("r", r#"{"query": "a", "documents": ["b"]}"#),
+                "ClassifyRequest" => ("r", r#"{"inputs": ["a", "b"]}"#),
+                _ if path.ends_with("/info") => ("e", r#"{"model": "e"}"#),
+                _ => ("m", ""),
+            };
+            let url = path.replace("{model}", model).replace("{version}", "1");
+            let reply = server.send(method.to_uppercase().parse().unwrap(), &url, &[], body.to_owned()).await;
             assert_eq!(reply.status, 200, "{method} {path}");
             let content = &operation["responses"]["200"]["content"]
                 [reply.header("content-type").split(';').next().unwrap()];

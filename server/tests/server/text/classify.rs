@@ -28,6 +28,8 @@ async fn each_form_of_input_gets_its_labels_best_first() {
             json!([["a"], ["a", "b"], ["c c c"]]),
             json!([best("A", 1.0), best(B, 2.0), best("C", 3.0)]),
         ),
+        ("/predict", json!({ "text": "a a a a a a", "text_pair": "" }), best("A", 6.0)),
+        ("/predict", json!(["a a a a a a", ""]), best("A", 5.0)),
         ("/predict", json!("a a a a a a c c c c c c c"), best("A", 6.0)),
         ("/models/c/", json!(["a", "c"]), json!([best("A", 1.0), best("C", 1.0)])),
         ("/models/c/", json!([{ "text": "a", "text_pair": "c" }]), json!([best("C", 2.0)])),
@@ -38,7 +40,7 @@ async fn each_form_of_input_gets_its_labels_best_first() {
     }
     let body = json!({ "inputs": "a a a a a a c c c c", "truncation_direction": "Left", "raw_scores": true });
     assert_eq!(server.answer("/predict", body).await, scores(&[("C", 4.0), ("A", 2.0), (B, 0.0)]));
-    assert_eq!(server.metric("requests_total model=c protocol=classify outcome=ok").await, 10.0);
+    assert_eq!(server.metric("requests_total model=c protocol=classify outcome=ok").await, 12.0);
 
     let logit = server.answer("/models/r/predict", json!({ "inputs": ["c", "a c"] })).await;
     assert_eq!(logit, best("LABEL_0", 0.5), "a cross-encoder is a classifier with one label");

@@ -10,7 +10,10 @@ const PROMPTS: (&str, &str) = ("config_sentence_transformers.json", r#"{"prompts
 async fn embed_honours_each_option() {
     let server = encoder(&[PROMPTS], "").await;
     let cases = [
-        (json!({ "inputs": "a b" }), json!([[0.0, 0.5, 0.5, 0.5, 0.5, 0.0]])),
+        (
+            json!({ "inputs": "a b", "options": { "wait_for_model": true } }),
+            json!([[0.0, 0.5, 0.5, 0.5, 0.5, 0.0]]),
+        ),
         (json!({ "inputs": [1, 3, 4, 2], "normalize": false }), json!([[0.0, 0.25, 0.25, 0.25, 0.25, 0.0]])),
         (json!({ "inputs": ["a", "b"], "dimensions": 2 }), json!([[0.0, 1.0], [0.0, 1.0]])),
         (
@@ -111,4 +114,16 @@ async fn an_option_that_a_route_cannot_honour_is_refused() {
         reply.assert_error(400, expected);
         assert_eq!(reply.json()["error_type"], "Validation");
     }
+}
+
+#[tokio::test]
+async fn a_default_prompt_gives_way_to_the_requests_own() {
+    for (flags, expected) in [("--default-prompt-name query", "<>ac"), ("--default-prompt b", "?<>")] {
+        let folder = Folder::empty().with_text_model("m", ENCODER, &[PROMPTS]);
+        let server = folder.start(&format!("serve --model-id m {flags}")).await;
+        assert_eq!(server.embedded(json!({ "input": "a" })).await, [expected], "{flags}");
+        assert_eq!(server.embedded(json!({ "input": "b", "prompt_name": "query" })).await, ["<>bc"]);
+    }
+    let folder = Folder::empty().with_text_model("m", ENCODER, &[PROMPTS]);
+    assert_contains(&folder.failure("serve m --default-prompt-name x").await, "the model has no prompt `x`");
 }

@@ -1,0 +1,1 @@
+"""Exported text models, against their own libraries and through stock clients."""
