@@ -1,0 +1,75 @@
+"""Arrays to and from the memory that is shared with the server."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .channel import Fault
+
+Array = NDArray[Any]
+# A tensor's datatype, shape, offset and length.
+Placed = dict[str, Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(np.bool_),
+    "BYTES": np.dtype(np.object_),
+    **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"{sign}INT{bits}": np.dtype(f"{sign.lower()}int{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)},
+}
+DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class Buffer:
+    """Every array is copied out, so a model may change its inputs, and keep them."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self.descriptor = descriptor
+        self.end = 0
+
+    def read(self, placed: Placed) -> Array:
+        datatype, shape, offset, length = placed["datatype"], placed["shape"], placed["offset"], placed["length"]
+        if datatype not in DTYPES:
+            raise Fault(f"NumPy has no {datatype}")
+        raw = np.empty(length, np.uint8)
+        done = 0
+        while done < length:
+            done += os.preadv(self.descriptor, [raw.data[done:]], offset + done)
+        if datatype == "BYTES":
+            return split_strings(raw.tobytes()).reshape(shape)
+        return raw.view(DTYPES[datatype]).reshape(shape)
+
+    def write(self, array: Array) -> Placed:
+        """Puts an array of one of the `DTYPES` after the last one. Set `end` to 0 to start again."""
+        datatype = DATATYPES[array.dtype]
+        raw = join_strings(array) if datatype == "BYTES" else array.ravel().view(np.uint8).data
+        offset, done = self.end, 0
+        while done < len(raw):
+            done += os.pwrite(self.descriptor, raw[done:], offset + done)
+        self.end += done
+        return {"datatype": datatype, "shape": array.shape, "offset": offset, "length": done}
+
+
+def split_strings(raw: bytes) -> Array:
+    """Each string follows its length, as four bytes."""
+    strings, at = [], 0
+    while at < len(raw):
+        end = at + 4 + int.from_bytes(raw[at : at + 4], "little")
+        strings.append(raw[at + 4 : end])
+        at = end
+    return np.array(strings, np.object_)
+
+
+def join_strings(array: Array) -> bytes:
+    return b"".join(len(string).to_bytes(4, "little") + string for string in array.flat)
+
+
+def as_strings(array: Array, encode: Any) -> Array:
+    strings = np.empty(math.prod(array.shape), np.object_)
+    strings[:] = [encode(item) for item in array.ravel().tolist()]
+    return strings.reshape(array.shape)
