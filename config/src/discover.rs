@@ -1,15 +1,18 @@
 //! Finds the models and versions that folders hold at this moment.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     read::{
         ModelEntry, REPOSITORY_FLAG, SourceKind,
-        folders::{MODEL_FILE, holds_a_model, subfolders, versions},
+        folders::{MODEL_FILE, PYTHON_FILE, holds_a_model, subfolders, versions},
         triton::{self, TritonConfig, TritonOptions},
         triton_name,
     },
-    settings::{Layer, Stack, VERSION_LABELS, VERSION_POLICY},
+    settings::{Layer, SHARED_NAME, Stack, VERSION_LABELS, VERSION_POLICY},
     spec::{Broken, Declared, Labels, Membership, Source},
     value::{ConfigError, Origin, VersionPolicy, version_number},
 };
@@ -136,7 +139,7 @@ impl Discovery {
         let chosen = policy.choose(present.keys().copied());
         if present.is_empty() {
             return Err(origin.error(format_args!(
-                "it is a folder with no version in it; put the model at 1/{MODEL_FILE}"
+                "it is a folder with no version in it; put the model at 1/{MODEL_FILE} or 1/{PYTHON_FILE}"
             )));
         } else if let VersionPolicy::Specific(wanted) = &policy
             && let Some(missing) = wanted.iter().find(|version| !present.contains_key(version))
@@ -149,14 +152,38 @@ impl Discovery {
             self.warnings.push(error.to_string());
         }
         self.labels.insert(name.into(), labels(&stack)?);
-        self.models.extend(chosen.into_iter().map(|version| {
-            let path = present[&version].join(model_file.as_deref().unwrap_or(MODEL_FILE));
-            // Triton keeps a model that has external weights in a folder of that name.
-            let source = Source::File(if path.is_dir() { path.join(MODEL_FILE) } else { path });
-            let (settings, declared, origin) = (settings.clone(), declared.clone(), origin.clone());
-            ModelVersion { name: name.into(), version, source, settings, declared, membership, origin }
-        }));
+        for version in chosen {
+            let source = Source::File(model_in(&present[&version], model_file.as_deref()));
+            let mut defaults = Layer::default();
+            // It may call other models in the middle of a run, so it must not hold the workers that they need.
+            let pool = source.python_file().map(|_| triton::own_pool(name));
+            defaults.set_some(SHARED_NAME, pool, origin.clone())?;
+            let (settings, declared, origin) =
+                (settings.merged_over(&defaults), declared.clone(), origin.clone());
+            self.models.push(ModelVersion {
+                name: name.into(),
+                version,
+                source,
+                settings,
+                declared,
+                membership,
+                origin,
+            });
+        }
         Ok(())
+    }
+}
+
+/// A `model.py` beside an ONNX file is more likely the code that exported it than a model to run.
+fn model_in(version_folder: &Path, named: Option<&str>) -> PathBuf {
+    let (path, python) = (version_folder.join(named.unwrap_or(MODEL_FILE)), version_folder.join(PYTHON_FILE));
+    if path.is_dir() {
+        // Triton keeps a model that has external weights in a folder of that name.
+        path.join(MODEL_FILE)
+    } else if named.is_none() && !path.exists() && python.exists() {
+        python
+    } else {
+        path
     }
 }
 

@@ -20,7 +20,7 @@ pub enum FaultKind {
     GpuLost,
     /// The model's process ended during the run.
     Crash,
-    /// The model's process cannot be restarted just now.
+    /// A retry may succeed, as when the model's process cannot be restarted just now.
     Unavailable,
     Other,
 }

@@ -5,6 +5,7 @@
 mod analysis;
 mod device;
 mod fault;
+mod peers;
 pub mod process;
 mod program;
 mod session;
@@ -13,6 +14,7 @@ mod variant;
 pub use analysis::{Analysis, Axis, Extent, InputShape, SizeEffect};
 pub use device::Device;
 pub use fault::{Fault, FaultKind};
+pub use peers::{NamedTensors, PeerAnswers, PeerCall, Peers};
 pub use program::{Program, Variant};
 pub use session::{Cancel, Inputs, Interrupt, Session};
 pub use variant::{Precision, Reading, Rewrite, Trusted};

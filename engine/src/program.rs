@@ -12,6 +12,11 @@ pub trait Program: Send + Sync {
     /// The bytes of its weights, of which each session has a copy.
     fn size(&self) -> u64;
 
+    /// Whether a session can have more threads than the first one that was opened.
+    fn can_add_threads(&self) -> bool {
+        true
+    }
+
     /// What its structure says about rows, if it has one to read. Each of the inputs comes with its batch axis.
     fn analyse(&self, _batched_inputs: &[(&str, usize)]) -> Option<Analysis> {
         None

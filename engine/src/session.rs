@@ -32,6 +32,17 @@ pub trait Session: Send + Sync {
         "in the server's process".into()
     }
 
+    /// Whether it sees requests, and not just rows. It then has one more input, after the optional ones. A run that
+    /// has it is one whole request, whose parameters it holds as JSON. In any other run, each row is a request.
+    fn takes_requests(&self) -> bool {
+        false
+    }
+
+    /// Gets ready for this many runs at once, if starting one more would be slow.
+    fn reserve(&self, _runs: usize) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Returns every output, in the signature's order.
     fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault>;
 
@@ -39,6 +50,9 @@ pub trait Session: Send + Sync {
     fn release_memory(&self, _example: &Inputs) -> Result<(), Fault> {
         Ok(())
     }
+
+    /// Lets the model clean up after its last run. Dropping the session does so too.
+    fn finalize(&self) {}
 }
 
 /// Lets another thread end a run early. It serves one run at a time.

@@ -17,6 +17,7 @@ pub use binding::Hold;
 pub use catalog::{Catalog, CatalogObserver, Problem, State, Status, Trigger};
 pub use jitney_engine::{Fault, FaultKind, process::usable_memory};
 pub use jitney_onnx::{library as runtime, serve_models};
+pub use jitney_python::metric_families;
 pub use load::LoadError;
 pub use probe::{Decision, Verdict};
 pub use rewrite::{Difference, Gain, Outcome, Rewrites};

@@ -17,6 +17,8 @@ pub struct InferRequest {
     pub timeout_micros: u64,
     /// 1 is the most urgent, and 0 the default.
     pub priority: u64,
+    /// The parameters that the protocol gives no meaning, as a JSON object, if there are any. Only decoding uses it.
+    pub custom_parameters: Option<String>,
     /// The tensors that are in shared memory, if any are. The decoder leaves those out of `inputs`.
     pub shared: Option<Box<SharedTensors>>,
 }

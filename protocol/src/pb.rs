@@ -114,6 +114,12 @@ pub fn to_json<M: Name>(message: &M, int64: Int64) -> Value {
         .expect("every message of ours has a JSON form")
 }
 
+/// Reads what [`to_json`] writes.
+pub fn from_json<M: Name + Default>(json: Value) -> std::result::Result<M, String> {
+    let message = DynamicMessage::deserialize(descriptor::<M>(), json).map_err(|error| error.to_string())?;
+    message.transcode_to().map_err(|error| error.to_string())
+}
+
 /// The JSON Schema of what [`to_json`] writes, for a message that holds none of protobuf's well-known types.
 pub fn json_schema<M: Name>(int64: Int64) -> Value {
     schema_of(Kind::Message(descriptor::<M>()), int64)

@@ -1,4 +1,4 @@
-"""Makes the package importable from the sources that the server sent. It runs first, so it imports none of them."""
+"""Makes the package importable from the sources that the server sent, so it can import none of them."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 """The model's process. It loads the model once, and forks a runner whenever the server asks for one.
 
-Forks share the weights, start in milliseconds, and answer alike whatever is on disk by then. But a fork has none
-of its parent's threads, and would share its connections. If loading leaves any, this process starts afresh, and
-each runner loads the model for itself.
+Forks share the weights, start in milliseconds, and answer alike whatever is on disk by then. But a fork has
+none of its parent's threads, and would share its connections. If loading leaves any, this process starts
+afresh, and each runner loads the model for itself.
 """
 
 from __future__ import annotations
@@ -29,6 +29,9 @@ def serve(manifest: dict[str, Any]) -> NoReturn:
     system.survive_signals()
     os.register_at_fork(after_in_child=system.restore_signals)
     log.open(manifest["marker"])
+    # Whole lines keep workers' output apart.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
     channel, notes = Channel(socket), Notes(notes_file, os.path.dirname(manifest["path"]))
     notes.add("Interpreter", sys.executable)
 
@@ -36,6 +39,8 @@ def serve(manifest: dict[str, Any]) -> NoReturn:
         apart = "it uses a GPU"
     elif not system.IS_LINUX:
         apart = "only Linux can share it"
+    elif manifest["threads"] > 1:
+        apart = "each has several threads"
     else:
         apart = notes.loaded and notes.loaded["apart"] or ""
     model = None if apart else load_to_share(manifest, notes, channel, descriptors)
@@ -78,7 +83,9 @@ def load_to_share(manifest: dict[str, Any], notes: Notes, channel: Channel, desc
         for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
         os.chdir(folder)
-        os.execve(sys.executable, [sys.executable, "-c", manifest["start"], *map(str, descriptors)], environment)
+        os.execve(
+            sys.executable, [sys.executable, "-c", manifest["start"], *map(str, descriptors)], environment
+        )
     # The collector would otherwise write to every object, and so copy it into each runner.
     gc.collect()
     gc.freeze()

@@ -69,7 +69,7 @@ def run_file(path: str, source: bytes, notes: Notes) -> ModuleType:
     sys.path_hooks.insert(0, find_own_modules)
     sys.path.insert(0, folder)
 
-    # A pickle finds its classes by the module's name. A file such as tokenize.py must not replace Python's own.
+    # A pickle finds its classes by the module's name. A tokenize.py must not replace Python's own.
     name = os.path.splitext(file)[0]
     module = ModuleType(f"{name}_model" if name in sys.modules else name)
     module.__file__ = path

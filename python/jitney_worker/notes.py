@@ -1,7 +1,7 @@
-"""What the first load of a model found out, as lines of JSON in a file that the server and later processes read.
+"""What a model's first load found out, as lines of JSON that the server and later processes read.
 
-Above all it lists the files of the model's folder that the load read. The server reloads the model when one of
-them changes, and a later process refuses to load from a changed one, since its answers could differ.
+Above all it lists the files of the model's folder that the load read. The server reloads the model when one
+of them changes, and a later process refuses to load from a changed one, since its answers could differ.
 """
 
 from __future__ import annotations

@@ -80,7 +80,9 @@ def note_loaded(notes: Notes, model: Model, apart: str | None) -> None:
 
 def hello(model: Model, apart: str) -> dict[str, Any]:
     return {
-        **{role: list(map(asdict, getattr(model, role))) for role in ("inputs", "optional_inputs", "outputs")},
+        **{
+            role: list(map(asdict, getattr(model, role))) for role in ("inputs", "optional_inputs", "outputs")
+        },
         "warnings": [],
         "traits": {
             "loads_apart": apart or None,
@@ -116,7 +118,11 @@ def as_fault(error: Exception) -> Fault:
     if isinstance(error, Fault):
         return error
     # PyTorch has no class for running out of the CPU's memory.
-    if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error):
+    if (
+        isinstance(error, MemoryError)
+        or "OutOfMemory" in type(error).__name__
+        or "can't allocate memory" in str(error)
+    ):
         return Fault(describe(error), "OutOfMemory")
     log.exception(error)
     return Fault(describe(error), "Data" if isinstance(error, ValueError) else "Other")

@@ -28,7 +28,9 @@ class Spec:
                 return as_strings(np.asarray(value, np.object_), as_bytes)
             array = np.asarray(value)
         except Exception as error:
-            raise Fault(f"output `{self.name}` is not an array of {self.datatype}: {describe(error)}") from None
+            raise Fault(
+                f"output `{self.name}` is not an array of {self.datatype}: {describe(error)}"
+            ) from None
         if array.dtype == dtype:
             return array
         kinds = {"f": "fiub", "i": "iub", "u": "iub", "b": "b"}[dtype.kind]
@@ -47,7 +49,9 @@ class Spec:
         )
         if not fits:
             declared = [-1 if isinstance(size, str) else size for size in self.shape]
-            raise Fault(f"output `{self.name}` is declared as {declared}, but has the shape {list(array.shape)}")
+            raise Fault(
+                f"output `{self.name}` is declared as {declared}, but has the shape {list(array.shape)}"
+            )
         return array
 
 

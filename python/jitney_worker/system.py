@@ -62,7 +62,7 @@ def set_soft_limit(kind: int, limit: int) -> None:
 
 
 def open_files() -> set[int]:
-    """The sockets, pipes and files whose position or traffic forks would share. Appending to a log is safe."""
+    """The sockets, pipes and files that forks could not share. Appending to a log is safe."""
     found = set()
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         # The listing's own descriptor has been closed.

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .channel import Fault
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+Array: TypeAlias = NDArray[Any]
 # A tensor's datatype, shape, offset and length.
 Placed = dict[str, Any]
 
@@ -19,7 +22,11 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
     "BYTES": np.dtype(np.object_),
     **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"{sign}INT{bits}": np.dtype(f"{sign.lower()}int{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    **{
+        f"{sign}INT{bits}": np.dtype(f"{sign.lower()}int{bits}")
+        for sign in ("", "U")
+        for bits in (8, 16, 32, 64)
+    },
 }
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -33,7 +40,12 @@ class Buffer:
         self.end = 0
 
     def read(self, placed: Placed) -> Array:
-        datatype, shape, offset, length = placed["datatype"], placed["shape"], placed["offset"], placed["length"]
+        datatype, shape, offset, length = (
+            placed["datatype"],
+            placed["shape"],
+            placed["offset"],
+            placed["length"],
+        )
         if datatype not in DTYPES:
             raise Fault(f"NumPy has no {datatype}")
         raw = np.empty(length, np.uint8)

@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub(crate) const MODEL_FILE: &str = "model.onnx";
+pub(crate) const PYTHON_FILE: &str = "model.py";
 pub(crate) const TRITON_FILE: &str = "config.pbtxt";
 /// Beyond this, a folder is more likely a wrong path than a repository.
 pub(super) const MAX_ENTRIES: usize = 10_000;
@@ -25,7 +26,9 @@ pub(crate) fn parse_source(text: &str, base: &Path) -> Result<Source, String> {
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case("hf") => HubModel::parse(rest)
             .map(Source::Hub)
             .ok_or_else(|| format!("`{text}` is not a hub model; write hf:owner/repo[@revision][:file]")),
-        _ if text.is_empty() => Err("a model's path is empty; give a .onnx file or hf:owner/repo".into()),
+        _ if text.is_empty() => {
+            Err("a model's path is empty; give a .onnx file, a .py file or hf:owner/repo".into())
+        }
         _ => Ok(Source::File(lone_model_in(base.join(text)))),
     }
 }

@@ -125,12 +125,13 @@ impl Config {
             .map(|(name, _)| name)
     }
 
-    /// The GPUs of the pools that have a model to load at start-up.
+    /// The GPUs of the pools that have an ONNX model to load at start-up.
     pub fn start_up_gpus(&self) -> Vec<Device> {
         let is_wanted = |queue: &QueueConfig| {
             let named =
                 self.server.start_up_models.as_ref().filter(|_| queue.membership == Membership::Repository);
-            named.is_none_or(|names| names.contains(&queue.model_names[0]))
+            queue.source.python_file().is_none()
+                && named.is_none_or(|names| names.contains(&queue.model_names[0]))
         };
         let pools = self.pools.iter().filter(|pool| pool.queues.iter().any(is_wanted));
         pools.flat_map(|pool| pool.devices.clone()).filter(|&device| device != Device::Cpu).collect()

@@ -23,6 +23,14 @@ pub struct HubModel {
 }
 
 impl Source {
+    /// Only a local file is ever run as Python.
+    pub fn python_file(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) if is_python(path) => Some(path),
+            _ => None,
+        }
+    }
+
     pub(crate) fn default_name(&self) -> String {
         match self {
             Self::File(path) if path.is_dir() => {
@@ -52,6 +60,10 @@ impl Source {
             _ => self == other,
         }
     }
+}
+
+pub fn is_python(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
 }
 
 /// Whether a relative path that a model's files give cannot lead out of their folder.

@@ -7,6 +7,8 @@
 //!     └ runner         runs one batch at a time, and shares its parent's weights
 //! ```
 //!
+//! A model's process may also be an [`External`] program, which forks its runners in the same way.
+//!
 //! A runner is a fork, so a new one costs milliseconds, and killing one ends only one run.
 //!
 //! # Invariants
@@ -20,4 +22,5 @@ pub mod child;
 mod parent;
 mod wire;
 
-pub use parent::{ModelMemory, SealedProgram, Supervision, Supervisor, usable_memory};
+pub use parent::{External, ModelMemory, SealedProgram, Supervision, Supervisor, usable_memory};
+pub use wire::memory_file;

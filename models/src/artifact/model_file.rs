@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use jitney_config::{Source, stays_inside};
+use jitney_config::{Source, is_python, stays_inside};
 use jitney_onnx::Graph;
 
 use super::{
@@ -28,6 +28,9 @@ impl ModelFile {
     pub fn read(source: &Source, offline: bool) -> Result<Self, String> {
         let (path, companions) = match source {
             Source::File(path) => (path.clone(), Companions::Disk(path.clone())),
+            Source::Hub(model) if model.file.as_deref().is_some_and(|file| is_python(file.as_ref())) => {
+                return Err("Python from the hub is never run; read the file, and serve a copy of it".into());
+            }
             Source::Hub(model) => {
                 let hub = Hub::open(model, offline)?;
                 match hub.fetch_model(model.file.as_deref())? {

@@ -24,7 +24,8 @@ pub(crate) struct Binding {
     accepted: Signature,
     /// `accepted` as the file has it, before any batch axis was freed.
     pub exported: Signature,
-    /// For each accepted input, its position among the session's.
+    /// For each accepted input, its position among the session's. If the session
+    /// [takes requests](Session::takes_requests), that of their parameters follows.
     positions: Vec<usize>,
     constants: Vec<Tensor>,
     /// `None` if every request runs alone.
@@ -60,6 +61,7 @@ impl Binding {
             .extend(captured.iter().filter_map(|(name, _)| all.iter().position(|spec| spec.name == *name)));
         positions.extend((signature.inputs.len()..all.len()).filter(is_free));
         let accepted = with_inputs(&positions);
+        positions.extend(session.takes_requests().then_some(all.len()));
         let constants = captured.iter().map(|(_, constant)| constant.clone()).collect();
         Self {
             session,
@@ -175,15 +177,20 @@ impl Binding {
     }
 
     /// Checks named tensors, and makes a request that is merged only if it is like those that the probe tried.
+    /// The `parameters` matter only to a session that takes requests.
     pub fn request(
         &self,
         named: Vec<(String, Tensor)>,
         caller: Caller,
+        parameters: Option<&str>,
         hold: Option<Hold>,
     ) -> Result<(Request, Form), SignatureError> {
         let (inputs, mut optional) = self.bind(named)?;
+        let is_whole = self.session.takes_requests()
+            && (parameters.is_some() || inputs.is_empty() || inputs.iter().any(|it| it.rows() != Some(1)));
         // The probe has not seen a caller's own value for an optional input.
         if let Some(layout) = &self.layout
+            && !is_whole
             && optional.iter().all(Option::is_none)
             && layout.was_probed_like(&inputs)
             && self.has_rows_to_merge(layout, &inputs)?
@@ -191,6 +198,9 @@ impl Binding {
             return Ok((merged_request(layout, inputs, self.switch(caller), hold), Form::Merged));
         }
         optional.extend(self.switch(caller).map(Some));
+        if self.session.takes_requests() {
+            optional.push(Tensor::from_strings(&[], [parameters.unwrap_or("{}")]).ok());
+        }
         Ok((self.lone_request(inputs, optional, hold), Form::Alone))
     }
 

@@ -7,6 +7,8 @@ use std::{
 
 use jitney_batcher::Pool;
 use jitney_config::{Broken, Labels, QueueConfig};
+use jitney_python::ReadFile;
+use parking_lot::Mutex;
 
 use super::{
     loads::Loads,
@@ -68,6 +70,7 @@ pub(super) struct Loading {
     pub serial: usize,
     pub snapshot: Snapshot<Desired>,
     pub is_forced: bool,
+    pub files_read: Arc<Mutex<Vec<ReadFile>>>,
 }
 
 impl Slot {

@@ -4,6 +4,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use jitney_batcher::Pool;
 use jitney_config::QueueConfig;
+use parking_lot::Mutex;
 
 use super::{
     loads::{Job, drop_elsewhere},
@@ -35,12 +36,14 @@ impl Catalog {
         };
         self.last_serial += 1;
         let (serial, runtime, (_, placement)) = (self.last_serial, self.runtime.clone(), key);
-        slot.loading = Some(Loading { serial, snapshot, is_forced });
+        let files_read = Arc::new(Mutex::default());
+        slot.loading = Some(Loading { serial, snapshot, is_forced, files_read: files_read.clone() });
         let observer = observer.for_queue(&pool, &queue);
         let directory = self.directory.clone();
         let load = move |config: &QueueConfig| {
             let (runtime, pool, placement, directory) = (&runtime, &*pool, &placement, &directory);
-            Loader { config, runtime, pool, placement, directory, offline, serial }.load(observer)
+            let files_read = &*files_read;
+            Loader { config, runtime, pool, placement, directory, files_read, offline, serial }.load(observer)
         };
         self.loads.add(Job { serial, queue, load: Box::new(load) });
     }
@@ -95,9 +98,12 @@ impl Catalog {
         let Some(slot) = self.slots.values_mut().find(|slot| slot.is_waiting_for(serial)) else {
             return drop_elsewhere(outcome);
         };
-        let Loading { snapshot, is_forced, .. } = slot.loading.take().expect("it was waiting for this load");
+        let Loading { mut snapshot, is_forced, files_read, .. } =
+            slot.loading.take().expect("it was waiting for this load");
         let queue = &snapshot.desired.queue;
-        if slot.watcher.look(&queue.source, is_forced) != snapshot.files && outcome.is_ok() {
+        let is_intact =
+            slot.watcher.end_load(&queue.source, is_forced, &files_read.lock(), &mut snapshot.files);
+        if !is_intact && outcome.is_ok() {
             let error = LoadError::model(queue, "its files changed while it was loading".into());
             drop_elsewhere(std::mem::replace(&mut outcome, Err(error)));
         }

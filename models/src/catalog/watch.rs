@@ -9,6 +9,7 @@ use std::{
 };
 
 use jitney_config::Source;
+use jitney_python::ReadFile;
 
 use crate::{artifact::weights_of, tasks::text::files_beside};
 
@@ -24,7 +25,7 @@ pub(super) struct Stamp {
     pub state: (u64, i64, i64),
 }
 
-/// Remembers which weights files a model names, since finding out means reading all of it.
+/// Remembers which weights files a model names, since finding out means reading all of it, or running it.
 #[derive(Default)]
 pub(super) struct Watcher {
     weights: Vec<PathBuf>,
@@ -55,12 +56,32 @@ impl Watcher {
         let Source::File(model) = source else { return Files::default() };
         let stamp = Stamp::of(model);
         let is_stable = std::mem::replace(&mut self.last_seen, stamp) == stamp;
-        if stamp != self.listed_at && (is_forced || is_stable) {
+        if stamp != self.listed_at && (is_forced || is_stable) && source.python_file().is_none() {
             // Reading a pipe or a device could block for ever.
             self.weights = if model.is_file() { weights_of(model) } else { Vec::new() };
             self.listed_at = stamp;
         }
         let others = files_beside(model).into_iter().chain(self.weights.iter().cloned());
         Files([stamp].into_iter().chain(others.map(|path| Stamp::of(&path))).collect())
+    }
+
+    /// Returns whether the `files` are as they were when the load began, and those that it `read` as it found them.
+    /// Those are watched from here on, and join the `files` unless another load is due.
+    pub fn end_load(
+        &mut self,
+        source: &Source,
+        is_forced: bool,
+        read: &[ReadFile],
+        files: &mut Files,
+    ) -> bool {
+        if source.python_file().is_none() {
+            return self.look(source, is_forced) == *files;
+        }
+        self.weights = read.iter().map(|file| file.path.clone()).collect();
+        let now = self.look(source, is_forced);
+        // Of the earlier list, only the model's own file is sure to matter still. It may have written the others.
+        let is_intact = now.0[0] == files.0[0] && !read.iter().any(ReadFile::has_changed);
+        *files = if is_intact { now } else { Files::default() };
+        is_intact
     }
 }

@@ -68,6 +68,8 @@ impl Loader<'_> {
             let session = probed.program.open(self.placement.device_of(worker), threads);
             session.map(|session| probed.binding.on(session)).map_err(|fault| self.failed(fault))
         };
+        let runs = if self.placement.is_on_gpu() { 1 } else { self.placement.workers };
+        probed.binding.session().reserve(runs).map_err(|fault| self.failed(fault))?;
         let mut sessions = Sessions::new(probed.binding.clone());
         sessions.on_idle_cores = lone_caller_threads.map(|threads| open(0, threads)).transpose()?;
         for worker in (1..self.placement.workers).filter(|_| self.placement.is_on_gpu()) {
@@ -80,9 +82,9 @@ impl Loader<'_> {
         let signature = binding.signature().clone();
         let mut queue = (self.pool.add_queue(format!("{}#{}", self.config.batching_queue, self.serial)))
             .empty_outputs(move |inputs| signature.empty_outputs(inputs));
-        if let Some((request, _)) = example
-            .and_then(|example| binding.request(binding.named(example), binding.usual_caller(), None).ok())
-        {
+        if let Some((request, _)) = example.and_then(|example| {
+            binding.request(binding.named(example), binding.usual_caller(), None, None).ok()
+        }) {
             queue = queue.measure_with(request);
         }
         if binding.is_on_gpu() {
@@ -116,7 +118,7 @@ pub(super) fn gains_from_idle_cores(Probed { program, binding, example, .. }: &P
         binding.call(example).is_ok() && started.elapsed() >= SHORTEST_SHARED_RUN
     };
     // Noise only adds time, so one short run settles it.
-    program.size() <= MOST_COPIED_BYTES && (0..3).all(is_long)
+    program.can_add_threads() && program.size() <= MOST_COPIED_BYTES && (0..3).all(is_long)
 }
 
 /// Writes a line in the log, and on a terminal shows a bar.

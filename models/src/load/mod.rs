@@ -4,8 +4,13 @@ mod calibrate;
 mod error;
 mod loader;
 mod optimize;
+mod python;
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use calibrate::Calibrated;
 pub use error::LoadError;
@@ -18,7 +23,7 @@ use jitney_tensor::{DataType, Signature};
 pub(crate) use loader::Loader;
 
 use crate::{
-    artifact::ModelFile,
+    artifact::{Companions, ModelFile},
     binding::{Binding, given_inputs},
     probe::{Probe, Probed},
     servable::{Kind, Loaded, PublicSignature, Queued},
@@ -29,6 +34,16 @@ use crate::{
 };
 
 const DEMO_EXAMPLE: &[u8] = include_bytes!("../../demo/example.json");
+
+/// A program with its first session.
+struct Opened {
+    program: Arc<dyn Program>,
+    binding: Binding,
+    open_time: Duration,
+    companions: Companions,
+    /// For each output that was a ZipMap, the class of each of its columns.
+    classes: BTreeMap<String, Vec<String>>,
+}
 
 impl Loader<'_> {
     pub fn load(&self, observer: impl Observer) -> Result<Loaded, LoadError> {
@@ -47,17 +62,34 @@ impl Loader<'_> {
         observer: impl Observer,
     ) -> Result<Loaded, LoadError> {
         let started = Instant::now();
+        let (opened, config) = match self.config.source.python_file() {
+            Some(path) => self.open_python(path, supervision)?,
+            None => (self.open_onnx(supervision)?, self.config.clone()),
+        };
+        Loader { config: &config, ..*self }.put_in_queue(opened, started, supervision, observer)
+    }
+
+    fn open_onnx(&self, supervision: &Arc<Supervision>) -> Result<Opened, LoadError> {
         let (file, program) = self.fetch()?;
-        let program = program.supervised(supervision.clone(), self.placement.threaded_runs());
-        let program = self.rewrite(program);
+        let program = self.rewrite(program.supervised(supervision.clone(), self.placement.threaded_runs()));
         let opening = Instant::now();
         let binding = self.open(&*program)?;
-        let open_time = opening.elapsed();
+        let (open_time, classes) = (opening.elapsed(), file.graph.classes());
+        Ok(Opened { program, binding, open_time, companions: file.companions, classes })
+    }
+
+    fn put_in_queue(
+        &self,
+        Opened { program, binding, open_time, companions, classes }: Opened,
+        started: Instant,
+        supervision: &Arc<Supervision>,
+        observer: impl Observer,
+    ) -> Result<Loaded, LoadError> {
         let mut probed = self.probe(program, binding)?;
         let public = PublicSignature::new(&probed.binding, &self.config.declared)?;
         let schema = Schema::new(&public.required, &public.accepted, &self.config.columns);
         schema.check().map_err(|problem| self.failed(problem))?;
-        let task = self.find_task(&file, &probed.binding)?;
+        let task = self.find_task(&companions, &probed.binding)?;
         let rewrites = self.optimize(&mut probed, &task, open_time, started.elapsed())?;
         let calibrated = self.calibrate(&probed, observer)?;
         let Calibrated { sessions, queue, settings, lone_caller_threads } = calibrated;
@@ -75,7 +107,7 @@ impl Loader<'_> {
             supervision: supervision.clone(),
         };
         let kind = Kind::Queued(Box::new(queued));
-        Ok(Loaded { config: self.config.clone(), kind, task, classes: self.classes(&file) })
+        Ok(Loaded { config: self.config.clone(), kind, task, classes: self.with_labels(classes) })
     }
 
     /// Reads or downloads the model, and seals it against later changes on disk.
@@ -127,19 +159,18 @@ impl Loader<'_> {
     }
 
     /// A model that has no task still serves tensors.
-    fn find_task(&self, file: &ModelFile, binding: &Binding) -> Result<TaskModel, LoadError> {
+    fn find_task(&self, companions: &Companions, binding: &Binding) -> Result<TaskModel, LoadError> {
         let run = &|inputs: &[_]| binding.call(inputs).map_err(|fault| fault.to_string());
         let model = Runnable { signature: binding.signature(), is_on_gpu: binding.is_on_gpu(), run };
-        match TextModel::load(&self.config.text, &file.companions, &model) {
+        match TextModel::load(&self.config.text, companions, &model) {
             Err(NoText::Broken(problem)) => Err(self.failed(problem)),
             Err(no_text) => Ok(TaskModel::NoText(no_text)),
             Ok(text) => Ok(TaskModel::Text(Arc::new(text))),
         }
     }
 
-    /// The classes of outputs' columns, from the graph and then from label files.
-    fn classes(&self, file: &ModelFile) -> BTreeMap<String, Vec<String>> {
-        let mut classes = file.graph.classes();
+    /// Label files come before the graph's own classes.
+    fn with_labels(&self, mut classes: BTreeMap<String, Vec<String>>) -> BTreeMap<String, Vec<String>> {
         let labelled = self.config.declared.outputs.iter().filter(|output| !output.labels.is_empty());
         classes.extend(labelled.map(|output| (output.name.clone(), output.labels.clone())));
         classes

@@ -28,6 +28,8 @@ impl Loader<'_> {
         let config = self.config;
         if !config.optimize {
             return Ok(Rewrites::skipped("`optimize` is false"));
+        } else if config.source.python_file().is_some() {
+            return Ok(Rewrites::skipped("it is Python code"));
         }
         let rewriter = Rewriter {
             precision: config.precision,

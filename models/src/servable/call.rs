@@ -10,6 +10,7 @@ use jitney_batcher::{BoxError, Outlook};
 use jitney_engine::{Fault, FaultKind};
 use jitney_tensor::{SignatureError, Tensor};
 
+use super::waits::Waiter;
 use crate::{binding::Hold, tasks::Part};
 
 /// What every route calls, for tensors and text alike.
@@ -37,6 +38,10 @@ pub struct Call {
     pub deadline: Option<Instant>,
     /// Whether a model has already worked for the same request. Such a call is preferred to a new one.
     pub is_follow_up: bool,
+    /// The request's own parameters, as a JSON object, if it has any. Only Triton's Python models read them.
+    pub parameters: Option<Arc<str>>,
+    /// It is set if a model makes the call in the middle of a run.
+    pub waiter: Option<Waiter>,
     /// It lasts as long as the [tensors](Inputs::Tensors) do.
     pub hold: Option<Hold>,
     pub meter: Option<Meter>,
@@ -54,6 +59,8 @@ impl Call {
             priority: 0,
             deadline: None,
             is_follow_up: false,
+            parameters: None,
+            waiter: None,
             hold: None,
             meter: None,
             budget: None,
@@ -109,9 +116,9 @@ pub enum CallError {
     Inputs(#[from] SignatureError),
     #[error(transparent)]
     Batcher(#[from] jitney_batcher::Error),
-    /// The server has already put it in words, and chosen its status.
+    /// The server has already put it in words, and chosen its status. The `kind` is the nearest to that.
     #[error("{failure}")]
-    Worded { failure: BoxError, is_a_crash: bool },
+    Worded { failure: BoxError, kind: FaultKind },
     /// `step` names a step of a pipeline.
     #[error("{step}: {error}")]
     Step { step: String, error: Box<CallError> },
@@ -119,7 +126,7 @@ pub enum CallError {
 
 impl CallError {
     pub fn worded(failure: impl Into<BoxError>) -> Self {
-        Self::Worded { failure: failure.into(), is_a_crash: false }
+        Self::Worded { failure: failure.into(), kind: FaultKind::Other }
     }
 
     /// Whether this call, by itself, ended its model's process.
@@ -128,7 +135,7 @@ impl CallError {
             Self::Batcher(jitney_batcher::Error::Function(error)) => {
                 error.downcast_ref::<Fault>().is_some_and(|fault| fault.kind == FaultKind::Crash)
             }
-            Self::Worded { is_a_crash, .. } => *is_a_crash,
+            Self::Worded { kind, .. } => *kind == FaultKind::Crash,
             Self::Step { error, .. } => error.is_a_crash(),
             _ => false,
         }

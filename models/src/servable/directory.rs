@@ -4,11 +4,17 @@ use std::sync::{Arc, Weak};
 
 use jitney_tensor::Signature;
 
-use super::call::{Answer, Call, CallError, Servable};
+use super::{
+    call::{Answer, Call, CallError, Servable},
+    waits::Waits,
+};
 
 /// Finds the models that serve at this moment, as a request would.
 #[derive(Clone)]
-pub struct Directory(Weak<dyn Finder>);
+pub struct Directory {
+    finder: Weak<dyn Finder>,
+    pub(super) waits: Arc<Waits>,
+}
 
 /// What holds the serving models.
 pub trait Finder: Send + Sync {
@@ -36,10 +42,10 @@ pub trait Callee: Send + Sync {
 impl Directory {
     /// The finder holds the models, and they hold this, so this does not keep the finder alive.
     pub fn new(finder: &Arc<impl Finder + 'static>) -> Self {
-        Self(Arc::downgrade(finder) as _)
+        Self { finder: Arc::downgrade(finder) as _, waits: Arc::default() }
     }
 
     pub fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
-        self.0.upgrade().ok_or(jitney_batcher::Error::Closed)?.find(name, version)
+        self.finder.upgrade().ok_or(jitney_batcher::Error::Closed)?.find(name, version)
     }
 }

@@ -3,15 +3,18 @@
 mod call;
 mod directory;
 mod model;
+mod peers;
 mod placement;
 mod public_signature;
 mod queued;
+mod waits;
 mod worker;
 
 pub use call::{Answer, Budget, Call, CallError, Inputs, Meter, Reply, Servable, StepTiming};
 pub use directory::{Callee, Directory, Finder};
 pub use model::Model;
 pub(crate) use model::{Kind, Loaded};
+pub(crate) use peers::PeersOf;
 pub use placement::{Placement, usable_cores};
 pub(crate) use public_signature::PublicSignature;
 pub use queued::Queued;

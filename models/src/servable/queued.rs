@@ -41,13 +41,18 @@ pub struct Queued {
 }
 
 impl Servable for Queued {
-    fn infer(&self, call: Call) -> Answer<'_> {
+    fn infer(&self, mut call: Call) -> Answer<'_> {
+        let wait = match call.waiter.take().map(|waiter| waiter.wait_for(&self.shared_name)).transpose() {
+            Ok(wait) => wait,
+            Err(deadlock) => return Box::pin(ready(Err(CallError::worded(deadlock)))),
+        };
         let (reply, form) = match self.submit(call) {
             Ok(submitted) => submitted,
             Err(error) => return Box::pin(ready(Err(error.into()))),
         };
         Box::pin(async move {
             let mut reply = reply.await?;
+            drop(wait);
             if let Some(layout) = self.sessions.binding.layout.as_ref().filter(|_| form == Some(Form::Merged))
             {
                 layout
@@ -130,6 +135,11 @@ impl Queued {
         layout.is_some_and(|layout| !layout.inputs.are_all_first() || has_many_rows())
     }
 
+    /// Lets the model clean up, once it has no more requests. It may take seconds.
+    pub fn finalize(&self) {
+        self.sessions.all().for_each(|binding| binding.session().finalize());
+    }
+
     pub(super) fn release_memory(&self) -> Result<(), Fault> {
         self.example.as_ref().map_or(Ok(()), |example| self.sessions.release_memory(example))
     }
@@ -137,10 +147,11 @@ impl Queued {
     /// Also gives the form of the outputs to come, or `None` if a task finishes them.
     fn submit(
         &self,
-        Call { inputs, reads_only_listed, priority, deadline, is_follow_up, hold, meter, .. }: Call,
+        Call { inputs, reads_only_listed, priority, deadline, is_follow_up, hold, meter, parameters, .. }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
         let request = |inputs, caller, hold| {
-            let (request, form) = self.sessions.binding.request(inputs, caller, hold)?;
+            let (request, form) =
+                self.sessions.binding.request(inputs, caller, parameters.as_deref(), hold)?;
             let request = if is_follow_up { request.follow_up() } else { request };
             Ok((deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline), form))
         };

@@ -43,13 +43,13 @@ impl Sessions {
         worker.checked_sub(1).and_then(|at| self.of_later_workers.get(at)).unwrap_or(&self.binding)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Binding> {
+        [&self.binding].into_iter().chain(&self.of_later_workers).chain(&self.on_idle_cores)
+    }
+
     pub fn release_memory(&self, example: &[Tensor]) -> Result<(), Fault> {
         if self.has_run.swap(false, Ordering::Relaxed) {
-            for binding in
-                [&self.binding].into_iter().chain(&self.of_later_workers).chain(&self.on_idle_cores)
-            {
-                binding.release_memory(example)?;
-            }
+            self.all().try_for_each(|binding| binding.release_memory(example))?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jitney_tensor::{DataType, Element, Tensor};
 
 use super::{
-    parameters::{PRIORITY, SEQUENCE, TIMEOUT, class_count, no_sequences, numeric_parameters},
+    parameters::{PRIORITY, SEQUENCE, TIMEOUT, add_custom, class_count, no_sequences, numeric_parameters},
     shared_memory::{BYTE_SIZE, OFFSET, PlaceParameters, REGION},
 };
 use crate::{
@@ -51,6 +51,7 @@ pub fn decode_request(mut message: ModelInferRequest, limit: usize) -> Result<In
         binary_outputs: false,
         timeout_micros: number(&message.parameters, TIMEOUT)?,
         priority: number(&message.parameters, PRIORITY)?,
+        custom_parameters: custom_parameters(&message.parameters),
         shared: SharedTensors::if_any(shared_inputs, shared_outputs),
     })
 }
@@ -81,6 +82,23 @@ fn place_parameters(parameters: &Parameters) -> Result<PlaceParameters> {
     };
     let given = |name: &str| parameters.contains_key(name).then(|| number(parameters, name)).transpose();
     Ok(PlaceParameters { region, offset: given(OFFSET)?, byte_size: given(BYTE_SIZE)? })
+}
+
+fn custom_parameters(parameters: &Parameters) -> Option<String> {
+    use ParameterChoice::*;
+    let mut custom = None;
+    for (name, parameter) in parameters {
+        let value: serde_json::Value = match &parameter.parameter_choice {
+            None => continue,
+            Some(BoolParam(value)) => (*value).into(),
+            Some(Int64Param(value)) => (*value).into(),
+            Some(Uint64Param(value)) => (*value).into(),
+            Some(DoubleParam(value)) => (*value).into(),
+            Some(StringParam(value)) => value.as_str().into(),
+        };
+        add_custom(&mut custom, name, &value.to_string());
+    }
+    custom
 }
 
 /// Whether a parameter is given, and is not 0, false or empty.

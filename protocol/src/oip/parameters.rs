@@ -2,11 +2,14 @@
 
 use std::num::NonZeroUsize;
 
+use serde_json::Value;
+
 use crate::{
     error::{Error, Result, invalid},
     message::InferRequest,
 };
 
+pub(super) const BINARY_OUTPUTS: &str = "binary_data_output";
 pub(super) const TIMEOUT: &str = "timeout";
 pub(super) const PRIORITY: &str = "priority";
 /// A request that sets any of these expects the server to keep state. Some clients always send them as 0 or false.
@@ -16,6 +19,16 @@ pub(super) fn no_sequences(parameter: &str) -> Error {
     invalid(format_args!(
         "`{parameter}` is not supported, since Jitney keeps no state between requests; send the state as an input"
     ))
+}
+
+/// Adds a parameter to the JSON object of custom ones, unless its name is one that Triton keeps for itself.
+pub(super) fn add_custom(all: &mut Option<String>, name: &str, json: &str) {
+    let is_reserved = [BINARY_OUTPUTS, TIMEOUT, PRIORITY].iter().chain(&SEQUENCE).any(|it| *it == name);
+    if !is_reserved && !name.starts_with("triton_") {
+        let all = all.get_or_insert_default();
+        let separator = if all.pop().is_some() { "," } else { "{" };
+        all.extend([separator, &Value::from(name).to_string(), ":", json, "}"]);
+    }
 }
 
 /// The numeric parameters that are not at their default.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jitney_tensor::{DataType, Dim, Shape, Tensor, TensorSpec, push_string};
 
 use super::{
-    parameters::{PRIORITY, SEQUENCE, TIMEOUT, class_count, no_sequences},
+    parameters::{BINARY_OUTPUTS, PRIORITY, SEQUENCE, TIMEOUT, add_custom, class_count, no_sequences},
     shared_memory::{BYTE_SIZE, OFFSET, PlaceParameters, REGION},
 };
 use crate::{
@@ -42,7 +42,7 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
         }),
         "id" => reader.string().map(|id| request.id = id.into_owned()),
         "parameters" => reader.fields(|reader, key| match key {
-            "binary_data_output" => reader.boolean().map(|binary| request.binary_outputs = binary),
+            BINARY_OUTPUTS => reader.boolean().map(|binary| request.binary_outputs = binary),
             TIMEOUT => (reader.integer("a `timeout` in whole microseconds, from 0 (none) to 2^64 - 1"))
                 .map(|micros| request.timeout_micros = micros),
             PRIORITY => (reader
@@ -52,7 +52,13 @@ pub fn decode_request(body: &Bytes, json_length: Option<usize>, limit: usize) ->
                 let is_unset = reader.eat(b"0") || reader.eat(b"false") || reader.eat(b"\"\"");
                 if is_unset { Ok(()) } else { Err(no_sequences(key)) }
             }
-            _ => reader.skip(),
+            _ => {
+                let start = reader.rest();
+                reader.skip()?;
+                let json = start[..start.len() - reader.rest().len()].trim_ascii_end();
+                add_custom(&mut request.custom_parameters, key, &String::from_utf8_lossy(json));
+                Ok(())
+            }
         }),
         _ => reader.skip(),
     })?;

@@ -1,1 +1,1 @@
-"""Triton's Python backend: the `triton_python_backend_utils` that a model imports, and the model around it."""
+"""Triton's Python backend: the `triton_python_backend_utils` that a model imports, and its caller."""

@@ -36,7 +36,9 @@ class ModelConfig:
     def set_max_batch_size(self, max_batch_size: int) -> None:
         in_file = self._model_config["max_batch_size"]
         if max_batch_size < in_file:
-            raise ValueError(f"config.pbtxt has a max_batch_size of {in_file}, which is above {max_batch_size}")
+            raise ValueError(
+                f"config.pbtxt has a max_batch_size of {in_file}, which is above {max_batch_size}"
+            )
         self._model_config["max_batch_size"] = max_batch_size
 
     def set_dynamic_batching(self) -> None:
@@ -61,7 +63,9 @@ class ModelConfig:
             return
         for key, value in tensor.items():
             if listed.get(key, value) not in (value, [], "TYPE_INVALID"):
-                raise ValueError(f"config.pbtxt gives {role} `{tensor['name']}` the {key} {listed[key]}, not {value}")
+                raise ValueError(
+                    f"config.pbtxt gives {role} `{tensor['name']}` the {key} {listed[key]}, not {value}"
+                )
         listed.update(tensor)
 
 
@@ -69,7 +73,9 @@ def spec_of(tensor: Config, is_batched: bool) -> Spec:
     """The tensor as `execute` sees it."""
     datatype = tensor["data_type"].removeprefix("TYPE_").replace("STRING", "BYTES")
     if datatype not in DTYPES:
-        raise Fault(f"`{tensor['name']}` has the data_type {tensor['data_type']}, which NumPy has no type for")
+        raise Fault(
+            f"`{tensor['name']}` has the data_type {tensor['data_type']}, which NumPy has no type for"
+        )
     dims = tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"]
     batch_axis: list[int | str] = ["batch"] if is_batched else []
     return Spec(tensor["name"], datatype, batch_axis + ["" if size == -1 else size for size in dims])

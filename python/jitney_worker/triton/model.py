@@ -1,7 +1,7 @@
 """A `TritonPythonModel`, which gets a list of requests.
 
-Such a model often reads an option from a request's first row, so no two callers ever share a request. The server
-merges only requests of one row, and each row is made a request again here.
+Such a model often reads an option from a request's first row, so no two callers ever share a request. The
+server merges only requests of one row, and each row is made a request again here.
 """
 
 from __future__ import annotations

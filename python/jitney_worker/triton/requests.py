@@ -19,7 +19,10 @@ MOST_CALLS_AT_ONCE = 256
 
 class InferenceResponse:
     def __init__(
-        self, output_tensors: Iterable[Tensor] = (), error: Any = None, parameters: dict[str, Any] | None = None
+        self,
+        output_tensors: Iterable[Tensor] = (),
+        error: Any = None,
+        parameters: dict[str, Any] | None = None,
     ) -> None:
         if parameters:
             raise unsupported("`parameters` in a response", "Jitney's replies have none; use an output")
@@ -62,7 +65,9 @@ class InferenceRequest:
         if correlation_id or flags:
             raise unsupported("a sequence", "Jitney keeps no state between requests")
         self._id, self._inputs, self._outputs = request_id, list(inputs), list(requested_output_names)
-        self._model = model_name.decode(errors="replace") if isinstance(model_name, bytes) else str(model_name)
+        self._model = (
+            model_name.decode(errors="replace") if isinstance(model_name, bytes) else str(model_name)
+        )
         self._version, self._timeout = int(model_version), int(timeout)
         self._parameters = json.dumps(parameters) if parameters else "{}"
 

@@ -39,7 +39,9 @@ class MetricFamily:
     def __init__(self, name: str, description: str, kind: str) -> None:
         self._family = {"name": name, "description": description, "kind": kind}
 
-    def Metric(self, labels: dict[str, object] | None = None, buckets: Iterable[float] | None = None) -> Metric:
+    def Metric(
+        self, labels: dict[str, object] | None = None, buckets: Iterable[float] | None = None
+    ) -> Metric:
         texts = {name: str(value) for name, value in (labels or {}).items()}
         return Metric({**self._family, "labels": texts, "buckets": [float(it) for it in buckets or ()]})
 

@@ -32,7 +32,9 @@ def numpy_to_triton_type(dtype: Any) -> int | None:
 class Tensor:
     def __init__(self, name: str, numpy_array: Array) -> None:
         if not isinstance(numpy_array, (np.ndarray, np.generic)):
-            raise TritonModelException(f"tensor `{name}` needs a NumPy array, not {type(numpy_array).__name__}")
+            raise TritonModelException(
+                f"tensor `{name}` needs a NumPy array, not {type(numpy_array).__name__}"
+            )
         # Triton copies here too, so models reuse one array for several requests' outputs.
         self._name, self._array = name, np.array(numpy_array)
 

@@ -90,9 +90,7 @@ impl Failure {
                     (Cause::Invalid, format!("model `{name}` failed on this input: {error}"))
                 }
                 Some(FaultKind::Crash) => (Cause::Internal, format!("model `{name}` crashed: {error}")),
-                Some(FaultKind::Unavailable) => {
-                    (Cause::Unavailable, format!("model `{name}` cannot be restarted just now: {error}"))
-                }
+                Some(FaultKind::Unavailable) => (Cause::Unavailable, format!("model `{name}`: {error}")),
                 _ => (Cause::Internal, format!("model `{name}`: {error}")),
             },
             BatchError::OutputRows { output, shape, rows } => {

@@ -59,7 +59,11 @@ pub fn metadata(app: &App, served: &ServedModel) -> ModelMetadataResponse {
 
 /// In Triton's words.
 pub fn platform(model: &Model) -> &'static str {
-    if model.queued().is_some() { oip::metadata::PLATFORM } else { "ensemble" }
+    match (model.queued(), model.config().source.python_file()) {
+        (None, _) => "ensemble",
+        (Some(_), Some(_)) => "python",
+        (Some(_), None) => oip::metadata::PLATFORM,
+    }
 }
 
 pub fn signature(model: &Model) -> Value {

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jitney_models::{Answer, Call, CallError, Callee, Finder, Inputs, Meter, Servable};
+use jitney_models::{Answer, Call, CallError, Callee, FaultKind, Finder, Inputs, Meter, Servable};
 use jitney_tensor::{Signature, Tensor};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -41,6 +41,7 @@ pub struct RequestContext {
 pub struct Decoded<Encode> {
     pub inputs: Inputs,
     pub reads_only_listed: bool,
+    pub parameters: Option<Arc<str>>,
     /// For these two, 0 is the default.
     pub priority: u64,
     pub timeout_micros: u64,
@@ -76,10 +77,17 @@ impl ServedModel {
     ) -> Result<(Encoded, BatchInfo), Failure> {
         let mut guard = RequestGuard::begin(self, context);
         let result = async {
-            let Decoded { inputs, reads_only_listed, priority, timeout_micros, mut lease, encode } =
-                decode.await?;
+            let Decoded {
+                inputs,
+                reads_only_listed,
+                parameters,
+                priority,
+                timeout_micros,
+                mut lease,
+                encode,
+            } = decode.await?;
             let deadline = context.deadline(timeout_micros);
-            let mut call = Call { reads_only_listed, priority, deadline, ..Call::new(inputs) };
+            let mut call = Call { reads_only_listed, parameters, priority, deadline, ..Call::new(inputs) };
             if let Inputs::Tensors(tensors) = &call.inputs {
                 call.hold = lease.for_inputs(tensors);
             }
@@ -166,7 +174,13 @@ impl Callee for ServedModel {
                 Err(error) => {
                     let (is_a_crash, failure) = (error.is_a_crash(), self.failure(error));
                     guard.result = Err(failure.outcome());
-                    Err(CallError::Worded { failure: failure.into(), is_a_crash })
+                    let kind = match failure.cause {
+                        _ if is_a_crash => FaultKind::Crash,
+                        Cause::Invalid => FaultKind::Data,
+                        Cause::Unavailable => FaultKind::Unavailable,
+                        _ => FaultKind::Other,
+                    };
+                    Err(CallError::Worded { failure: failure.into(), kind })
                 }
             }
         })

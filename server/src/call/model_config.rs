@@ -19,9 +19,15 @@ pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
     config.platform = describe::platform(model).into();
     config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
     let Some(queued) = model.queued() else { return config };
-    config.backend = "onnxruntime".into();
+    let is_python = model.config().source.python_file().is_some();
+    let (backend, file) = if is_python { ("python", "model.py") } else { ("onnxruntime", "model.onnx") };
+    config.backend = backend.into();
+    if is_python {
+        // Triton names that platform in the metadata, but not here.
+        config.platform.clear();
+    }
     if config.default_model_filename.is_empty() {
-        config.default_model_filename = "model.onnx".into();
+        config.default_model_filename = file.into();
     }
     config.dynamic_batching = dynamic_batching(model, queued, &config);
     config.instance_group = instance_groups(model, &queued.placement, config.instance_group);

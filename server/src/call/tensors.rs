@@ -49,6 +49,7 @@ impl ServedModel {
                 binary_outputs,
                 timeout_micros,
                 priority,
+                custom_parameters,
                 shared,
             } = request;
             let positions = self.positions_of(&requested)?;
@@ -84,6 +85,7 @@ impl ServedModel {
             Ok(Decoded {
                 inputs: Inputs::Tensors(inputs),
                 reads_only_listed,
+                parameters: custom_parameters.map(Into::into),
                 priority,
                 timeout_micros,
                 lease,

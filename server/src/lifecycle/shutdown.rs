@@ -2,8 +2,10 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use jitney_models::{Model, Queued};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
+    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
@@ -28,6 +30,9 @@ pub async fn shut_down(app: &Arc<App>, listeners: &Listeners) -> i32 {
             sleep(Duration::from_millis(5)).await;
         }
         listeners.closed().await;
+        let models: Vec<_> = app.registry().all().map(|served| served.model.clone()).collect();
+        let finalize = move || models.iter().filter_map(Model::queued).for_each(Queued::finalize);
+        let _ = spawn_blocking(finalize).await;
     };
     let is_late = timeout(grace, drained).await.is_err();
     if is_late {

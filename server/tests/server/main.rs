@@ -45,6 +45,14 @@ mod protocols {
     mod triton_config;
 }
 
+mod python {
+    mod calls;
+    mod faults;
+    mod loading;
+    mod plain;
+    mod triton;
+}
+
 mod text {
     mod classify;
     mod cohere;

@@ -12,9 +12,12 @@ use super::{
     shared::{no_effect, policy_text},
 };
 use crate::{
-    read::text_file::TextFile,
+    read::{
+        folders::{MODEL_FILE, PYTHON_FILE},
+        text_file::TextFile,
+    },
     settings::*,
-    spec::{Declared, DeclaredTensor, pool_name, stays_inside},
+    spec::{Declared, DeclaredTensor, is_python, pool_name, stays_inside},
     value::ConfigError,
 };
 
@@ -32,6 +35,7 @@ pub(crate) struct TritonOptions {
 pub(crate) struct TritonConfig {
     pub settings: Layer,
     pub declared: Declared,
+    /// `None` leaves it to what a version's folder holds.
     pub model_file: Option<String>,
     pub warnings: Vec<String>,
 }
@@ -50,7 +54,14 @@ pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<Tr
             .push(format!("{origin}: a model runs on GPUs or on the CPU, so its CPU instances are left out"));
     }
     let model_file = match &model.default_model_filename[..] {
-        "" => None,
+        "" if has_python_backend(&model) => Some(PYTHON_FILE.into()),
+        "" if model.backend.is_empty() && model.platform.is_empty() => None,
+        "" => Some(MODEL_FILE.into()),
+        name if has_python_backend(&model) && !is_python(name.as_ref()) => {
+            let problem =
+                format!("`backend` is \"python\", but `default_model_filename` is {name:?}; name a .py file");
+            return Err(file.origin_of("default_model_filename").error(problem));
+        }
         name => Some(inside_the_folder(name, "default_model_filename", &file)?.into()),
     };
 
@@ -75,6 +86,15 @@ pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<Tr
     Ok(TritonConfig { settings, declared, model_file, warnings })
 }
 
+fn has_python_backend(model: &ModelConfig) -> bool {
+    model.backend.eq_ignore_ascii_case("python")
+}
+
+/// The `shared_name` of a pool that only this model uses.
+pub(crate) fn own_pool(name: &str) -> String {
+    if pool_name(name) == pool_name("default") { format!("model {name}") } else { name.into() }
+}
+
 fn refuse_unsupported(model: &ModelConfig, file: &TextFile) -> Result<(), ConfigError> {
     const RAGGED: &str = "Jitney does not join requests into one ragged tensor; export the model with a mask, so that it can pad";
     let (inputs, outputs) = (&model.input, &model.output);
@@ -87,13 +107,13 @@ fn refuse_unsupported(model: &ModelConfig, file: &TextFile) -> Result<(), Config
         ),
         (
             "platform",
-            !is_onnx(&model.platform, "onnxruntime_onnx"),
-            "Jitney runs only ONNX files; export the model, and write \"onnxruntime_onnx\"",
+            !is_onnx(&model.platform, "onnxruntime_onnx") && !has_python_backend(model),
+            "Jitney runs ONNX files and Python; export the model, and write \"onnxruntime_onnx\"",
         ),
         (
             "backend",
-            !is_onnx(&model.backend, "onnxruntime"),
-            "Jitney runs only ONNX files; export the model, and write \"onnxruntime\"",
+            !is_onnx(&model.backend, "onnxruntime") && !has_python_backend(model),
+            "Jitney runs ONNX files and Python; export the model and write \"onnxruntime\", or wrap it and write \"python\"",
         ),
         ("runtime", !is_onnx(&model.runtime, "libtriton_onnxruntime.so"), "Jitney loads no other backend"),
         ("max_batch_size", model.max_batch_size() < 0, "it is negative"),
@@ -160,8 +180,9 @@ fn ignored<'a>(model: &'a ModelConfig, name: &str) -> impl Iterator<Item = &'a s
         ("cc_model_filenames", !model.cc_model_filenames.is_empty()),
     ];
     // Threads belong to a pool, so only a model with a pool of its own can set them.
-    let parameters =
-        model.parameters.keys().filter(|key| *key != INTRA_OP || model.instance_group.is_empty());
+    let is_ignored = |key: &&String| *key != INTRA_OP || model.instance_group.is_empty();
+    // A Python model reads its own parameters.
+    let parameters = model.parameters.keys().filter(|_| !has_python_backend(model)).filter(is_ignored);
     fields
         .into_iter()
         .filter(|(_, is_given)| *is_given)
@@ -183,8 +204,6 @@ fn settings(
         .filter(|&it| it > delay && queue.timeout_action() == TimeoutAction::Reject);
     let Instances { workers, device, .. } = instances;
     let max_batch_size = model.max_batch_size().unsigned_abs();
-    let own_pool =
-        if pool_name(name) == pool_name("default") { format!("model {name}") } else { name.into() };
     let threads = model
         .parameters
         .get(INTRA_OP)
@@ -200,7 +219,7 @@ fn settings(
         ("max_queue_delay_microseconds", BATCH_TIMEOUT_MICROS, number(delay)),
         ("max_queue_size", MAX_ENQUEUED_BATCHES, number(batches.into())),
         ("default_timeout_microseconds", REQUEST_TIMEOUT, timeout.map(|micros| format!("{micros}us"))),
-        ("instance_group", SHARED_NAME, (workers > 0).then_some(own_pool)),
+        ("instance_group", SHARED_NAME, (workers > 0).then(|| own_pool(name))),
         ("instance_group", DEVICE, device),
         ("instance_group", NUM_BATCH_THREADS, number(workers)),
         (INTRA_OP, INTRA_OP_THREADS, threads),

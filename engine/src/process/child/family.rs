@@ -37,19 +37,21 @@ impl Family {
     }
 
     /// Ends children as it is told to, until an order comes to start one. Returns `None` once the server has gone.
-    pub fn next_order(&mut self) -> Option<(Order, [OwnedFd; 2])> {
+    pub fn next_order(&mut self) -> Option<Received<Order>> {
         loop {
             match self.channel.as_mut()?.next()? {
                 Received { message: Order::End(child), .. } => {
                     let ending = self.end(child);
                     self.reply(Ok(ending));
                 }
-                Received { message, files } => match files.try_into() {
-                    Ok(files) => return Some((message, files)),
-                    Err(_) => self.refuse(Fault::other("its process has too many open files")),
-                },
+                order => return Some(order),
             }
         }
+    }
+
+    /// The kernel drops the files that a process has no room for. The order is then refused.
+    pub fn all_of<const N: usize>(&mut self, files: Vec<OwnedFd>) -> Option<[OwnedFd; N]> {
+        files.try_into().map_err(|_| self.refuse(Fault::other("its process has too many open files"))).ok()
     }
 
     /// Runs `life` in a new child, and tells the server that child's id.
@@ -58,7 +60,7 @@ impl Family {
             Ok(Some(child)) => {
                 drop(life);
                 if self.has_groups {
-                    // The server sends the child nothing before the reply, so it has no children of its own yet.
+                    // Both sides do this, since either may run first.
                     let _ = process::setpgid(Some(child), Some(child));
                 }
                 self.children.insert(child.as_raw_pid());
@@ -66,6 +68,9 @@ impl Family {
             }
             Ok(None) => {
                 self.channel = None;
+                if self.has_groups {
+                    let _ = process::setpgid(None, None);
+                }
                 // A panic must not unwind into the parent's loop, which would end the parent's other children.
                 system::exit(catch_unwind(AssertUnwindSafe(life)).map_or(101, |()| 0));
             }

@@ -1,5 +1,6 @@
 //! The children's side: the loops of the fork server and of a model's process.
 
+mod external;
 mod family;
 mod runner;
 mod system;
@@ -14,7 +15,7 @@ use std::{
 
 use family::Family;
 
-use super::wire::{Channel, Order, RunnerSettings};
+use super::wire::{Channel, Order, Received, RunnerSettings};
 use crate::{Device, Fault, Session};
 
 /// A sealed program, as its process finds it.
@@ -45,15 +46,20 @@ pub fn serve<H: Host>(folder: Option<&Path>, host: impl Fn(Files) -> H) -> io::R
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
 
     let mut models = Family::of_groups(socket.into());
-    while let Some((order, [socket, program])) = models.next_order() {
-        let Order::StartModel { weights, scratch, size, memory } = order else { break };
-        let files = Files {
-            program: program.into(),
-            weights: weights.map(Into::into),
-            scratch: scratch.map(Into::into),
-            size,
-        };
-        models.fork(c"jitney-model", || serve_model(socket, host(files), memory));
+    while let Some(Received { message, files }) = models.next_order() {
+        match message {
+            Order::StartModel { weights, scratch, size, memory } => {
+                let Some([socket, program]) = models.all_of(files) else { continue };
+                let (weights, scratch) = (weights.map(Into::into), scratch.map(Into::into));
+                let files = Files { program: program.into(), weights, scratch, size };
+                models.fork(c"jitney-model", || serve_model(socket, host(files), memory));
+            }
+            Order::StartExternal(line) => {
+                let Some(files) = models.all_of(files) else { continue };
+                models.fork(c"jitney-model", || external::become_program(line, files));
+            }
+            _ => break,
+        }
     }
     drop(models);
     folder.map_or(Ok(()), fs::remove_dir_all)
@@ -64,8 +70,9 @@ fn serve_model(socket: OwnedFd, mut host: impl Host, memory: u64) {
     system::limit_allocations(Some(memory));
     let mut runners = Family::of_single_processes(Channel::from(socket));
     let mut sessions: Vec<((Device, usize), Prepared)> = Vec::new();
-    while let Some((order, [socket, buffer])) = runners.next_order() {
-        let Order::StartRunner(settings @ RunnerSettings { device, threads, .. }) = order else { break };
+    while let Some(Received { message, files }) = runners.next_order() {
+        let Order::StartRunner(settings @ RunnerSettings { device, threads, .. }) = message else { break };
+        let Some([socket, buffer]) = runners.all_of(files) else { continue };
         if sessions.iter().all(|(kind, _)| *kind != (device, threads)) {
             match host.prepare(device, threads) {
                 Ok(prepared) => sessions.push(((device, threads), prepared)),

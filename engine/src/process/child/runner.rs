@@ -7,7 +7,7 @@ use jitney_tensor::Tensor;
 use super::system;
 use crate::{
     Cancel, Device, Fault, Session,
-    process::wire::{Buffer, Channel, Hello, Placed, RunnerSettings},
+    process::wire::{Buffer, Channel, Hello, Placed, RunOrder, RunReply, RunnerSettings},
 };
 
 /// The server watches what a run really uses. This limit only refuses at once what could never fit, so it leaves
@@ -35,9 +35,9 @@ pub(super) fn serve(
     let hello = session.as_deref().map(Hello::of);
     let (Ok(()), Ok(session)) = (channel.send(&hello, &[]), &session) else { return };
 
-    while let Some(order) = channel.next::<Vec<Option<Placed>>>() {
-        let outputs = run(&**session, &order.message, &mut buffer, settings.model_memory);
-        if channel.send(&outputs, &[]).is_err() {
+    while let Some(order) = channel.next::<RunOrder>() {
+        let outputs = run(&**session, &order.message.inputs, &mut buffer, settings.model_memory);
+        if channel.send(&outputs.map(RunReply::Outputs), &[]).is_err() {
             return;
         }
     }

@@ -59,15 +59,15 @@ impl Process {
         Self { id, channel: Mutex::new(Some(channel)), parent, ending: OnceLock::new() }
     }
 
-    /// Has this process start a child, which gets `file`.
+    /// Has this process start a child, which gets `files`.
     pub fn fork(
         self: &Arc<Self>,
         order: &Order,
-        file: BorrowedFd<'_>,
+        files: &[BorrowedFd<'_>],
         timeout: Duration,
     ) -> Result<Self, Stop<()>> {
         let (channel, socket) = Channel::pair(TICK).map_err(cannot_start)?;
-        let id = self.call(Some(order), &[socket.as_fd(), file], within(timeout))?;
+        let id = self.call(Some(order), &[&[socket.as_fd()], files].concat(), within(timeout))?;
         Ok(Self::new(id, channel, Parent::Forked(self.clone())))
     }
 
@@ -130,6 +130,6 @@ pub(super) fn cannot_start<T>(error: io::Error) -> Stop<T> {
 
 pub(super) fn crashed_while_opening(ending: Ending) -> Fault {
     Fault::other(format_args!(
-        "its process ended with {ending} while opening it; check that there is memory for it, or export it again"
+        "its process ended with {ending} while opening it; check that there is memory for it, and see the log"
     ))
 }

@@ -99,10 +99,6 @@ impl ModelMemory {
         drop(surplus);
     }
 
-    pub(super) fn end_idle(&self, session: u64) {
-        while self.take_idle(session).is_some() {}
-    }
-
     /// Ends the session's idle runners, except for one that is small, which spares the next caller a cold start.
     pub(super) fn end_grown_idle(&self, session: u64) {
         let idle: Vec<_> = std::iter::from_fn(|| self.take_idle(session)).collect();

@@ -1,5 +1,6 @@
 //! The server's side: starts the children, watches them, and replaces them.
 
+mod external;
 mod folder;
 mod handle;
 mod limit;
@@ -7,9 +8,11 @@ mod memory;
 mod runner;
 mod sealed;
 mod session;
+mod slots;
 mod supervision;
 mod supervisor;
 
+pub use external::External;
 pub use limit::usable_memory;
 pub use memory::ModelMemory;
 pub use sealed::SealedProgram;

@@ -6,7 +6,7 @@ use std::{
     os::fd::AsFd,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -15,13 +15,14 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::{
+    external::External,
     handle::{Process, Stop, crashed_while_opening},
     runner::Runner,
     supervision::Supervision,
 };
 use crate::{
     Device, Fault,
-    process::wire::{Hello, Order, RunnerSettings, memory_file},
+    process::wire::{CommandLine, Hello, Order, RunnerSettings, memory_file},
 };
 
 /// Opening a program may take `load_timeout`, and a second more for each this many bytes.
@@ -35,11 +36,15 @@ pub struct SealedProgram {
     /// This comes first, so that it has ended before its folders are removed.
     process: Mutex<Option<Arc<Process>>>,
     pub(super) supervision: Arc<Supervision>,
-    file: File,
-    weights: Option<Arc<TempDir>>,
-    scratch: OnceLock<Option<TempDir>>,
-    size: u64,
+    launch: Launch,
+    /// The bytes of memory that its weights are taken to hold.
+    size: AtomicU64,
     runners: AtomicU32,
+}
+
+enum Launch {
+    Fork { file: File, weights: Option<Arc<TempDir>>, scratch: OnceLock<Option<TempDir>> },
+    External(External),
 }
 
 impl SealedProgram {
@@ -54,9 +59,39 @@ impl SealedProgram {
         // On disk the copy takes no memory. A container may have no disk that can be written.
         let file = filled(tempfile::tempfile()).or_else(|_| filled(memory_file().map(File::from)));
         let file = file.map_err(|error| Fault::other(format_args!("it cannot be copied: {error}")))?;
-        supervision.memory.weights.fetch_add(size, Relaxed);
-        let (process, scratch, runners) = Default::default();
-        Ok(Self { process, supervision: supervision.clone(), file, weights, scratch, size, runners })
+        let program = Self::of(supervision, Launch::Fork { file, weights, scratch: OnceLock::new() });
+        program.add_weights(size);
+        Ok(program)
+    }
+
+    /// Its size is measured once it has loaded.
+    pub fn external(supervision: &Arc<Supervision>, external: External) -> Self {
+        Self::of(supervision, Launch::External(external))
+    }
+
+    fn of(supervision: &Arc<Supervision>, launch: Launch) -> Self {
+        let (process, size, runners) = Default::default();
+        Self { process, supervision: supervision.clone(), launch, size, runners }
+    }
+
+    pub(super) fn as_external(&self) -> Option<&External> {
+        match &self.launch {
+            Launch::External(external) => Some(external),
+            Launch::Fork { .. } => None,
+        }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.size.load(Relaxed)
+    }
+
+    pub(super) fn add_weights(&self, bytes: u64) {
+        self.size.fetch_add(bytes, Relaxed);
+        self.supervision.memory.weights.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn flush_output(&self) {
+        self.as_external().inspect(|external| (external.flush_output)());
     }
 
     /// Starts the program's process too, if it has none or that one has gone.
@@ -66,7 +101,7 @@ impl SealedProgram {
         let timeout = self
             .supervision
             .load_timeout
-            .saturating_add(Duration::from_secs(self.size / BYTES_OPENED_PER_SECOND));
+            .saturating_add(Duration::from_secs(self.size() / BYTES_OPENED_PER_SECOND));
         let too_slow =
             || Fault::other(format_args!("opening it was stopped after {timeout:?}; raise `load_timeout`"));
         loop {
@@ -97,20 +132,34 @@ impl SealedProgram {
             return Ok((process.clone(), false));
         }
         let supervisor = &self.supervision.supervisor;
-        let scratch = self.scratch.get_or_init(|| supervisor.temporary_folder().ok());
-        let order = Order::StartModel {
-            weights: self.weights.as_ref().map(|folder| folder.path().into()),
-            scratch: scratch.as_ref().map(|folder| folder.path().into()),
-            size: self.size,
-            memory: model_memory + self.size * COPIES_WHILE_OPENING + SLACK_WHILE_OPENING,
+        let process = match &self.launch {
+            Launch::Fork { file, weights, scratch } => {
+                let scratch = scratch.get_or_init(|| supervisor.temporary_folder().ok());
+                let order = Order::StartModel {
+                    weights: weights.as_ref().map(|folder| folder.path().into()),
+                    scratch: scratch.as_ref().map(|folder| folder.path().into()),
+                    size: self.size(),
+                    memory: model_memory + self.size() * COPIES_WHILE_OPENING + SLACK_WHILE_OPENING,
+                };
+                supervisor.start_model(&order, &[file.as_fd()])?
+            }
+            Launch::External(External { program, remedy, arguments, environment, output, files, .. }) => {
+                let line = CommandLine {
+                    program: program.clone(),
+                    remedy: remedy.to_string(),
+                    arguments: arguments.clone(),
+                    environment: environment.clone(),
+                };
+                let files = [output, &files[0], &files[1]].map(AsFd::as_fd);
+                supervisor.start_model(&Order::StartExternal(line), &files)?
+            }
         };
-        let process = Arc::new(supervisor.start_model(&order, self.file.as_fd())?);
-        Ok((slot.insert(process).clone(), true))
+        Ok((slot.insert(Arc::new(process)).clone(), true))
     }
 }
 
 impl Drop for SealedProgram {
     fn drop(&mut self) {
-        self.supervision.memory.weights.fetch_sub(self.size, Relaxed);
+        self.supervision.memory.weights.fetch_sub(self.size(), Relaxed);
     }
 }

@@ -5,15 +5,23 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    thread,
     time::{Duration, Instant},
 };
 
+use bytesize::ByteSize;
 use jitney_tensor::{Signature, Tensor, TensorSpec};
 
-use super::{handle::Stop, runner::Runner, sealed::SealedProgram, supervision::Supervision};
-use crate::{Cancel, Device, Fault, FaultKind, Inputs, Interrupt, Session};
+use super::{
+    handle::Stop,
+    runner::{Run, Runner},
+    sealed::SealedProgram,
+    slots::Slots,
+    supervision::Supervision,
+};
+use crate::{Cancel, Device, Fault, FaultKind, Inputs, Interrupt, Session, process::wire::Traits};
 
-/// A run that nobody wants gets as long to finish as its runner took to start, up to this.
+/// A run that nobody wants gets as long to finish as its runner took to start. For a fork, it is at most this.
 const LONGEST_GRACE: Duration = Duration::from_secs(1);
 
 struct SupervisedSession {
@@ -26,6 +34,11 @@ struct SupervisedSession {
     optional_inputs: Vec<TensorSpec>,
     warnings: Vec<String>,
     isolation: String,
+    traits: Traits,
+    /// If each runner loads the model for itself, a run waits for one of those, which is sooner than loading another.
+    copies: Option<Slots>,
+    /// The memory of one loaded model.
+    copy_size: u64,
 }
 
 /// Why the server stops a run.
@@ -47,21 +60,34 @@ impl SealedProgram {
         reason: &str,
     ) -> Result<Arc<dyn Session>, Fault> {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
-        let (runner, hello) = self.start_runner(device, threads)?;
+        let started = self.start_runner(device, threads);
+        self.flush_output();
+        let (runner, hello) = started?;
         let (signature, optional_inputs) = hello.specs()?;
-        let (program, number, warnings) = (self.clone(), SESSIONS.fetch_add(1, Relaxed), hello.warnings);
+        let (number, traits, copy_size) =
+            (SESSIONS.fetch_add(1, Relaxed), hello.traits, runner.usage.of_weights());
+        if self.as_external().is_some() && self.size() == 0 {
+            self.add_weights(copy_size);
+        }
         self.supervision.memory.add(&runner, false);
         self.supervision.memory.keep_idle(number, runner);
-        let isolation = format!("in child processes, because {reason}");
+        let apart =
+            traits.loads_apart.as_ref().map(|reason| format!("; each loads its own copy, since {reason}"));
         Ok(Arc::new(SupervisedSession {
-            program,
+            program: self.clone(),
             number,
             device,
             threads,
             signature,
             optional_inputs,
-            warnings,
-            isolation,
+            warnings: hello.warnings,
+            isolation: format!(
+                "in child processes, because {reason}{}",
+                apart.as_deref().unwrap_or_default()
+            ),
+            copies: apart.map(|_| Slots::new(1)),
+            traits,
+            copy_size,
         }))
     }
 }
@@ -74,6 +100,7 @@ impl SupervisedSession {
     /// Runs again only when the run was not at fault: once if it was killed from outside, and once for memory.
     fn run_to_the_end(&self, inputs: &Inputs, cancelled: &Cancelled) -> Result<Vec<Tensor>, Fault> {
         let (supervision, memory) = (self.supervision(), &self.supervision().memory);
+        let _copy = self.copies.as_ref().map(|copies| copies.take(|| cancelled.check())).transpose()?;
         let (mut idle, mut turn, mut was_killed) = (memory.take_idle(self.number), None, false);
         loop {
             let mut runner = idle.take().map_or_else(|| self.start_runner(turn.is_some()), Ok)?;
@@ -117,9 +144,11 @@ impl SupervisedSession {
         cancelled: &Cancelled,
     ) -> Result<Vec<Tensor>, Stop<Reason>> {
         let (supervision, started) = (self.supervision(), Instant::now());
-        let (usage, grace) = (runner.usage.clone(), runner.start_time.min(LONGEST_GRACE));
+        let longest_grace = if self.copies.is_some() { Duration::MAX } else { LONGEST_GRACE };
+        let (usage, grace) = (runner.usage.clone(), runner.start_time.min(longest_grace));
+        let peers = self.program.as_external().map(|external| &*external.peers);
         let (held_before, mut unwanted_since) = (usage.bytes(), None);
-        runner.run(inputs, || {
+        runner.run(Run { inputs, is_trial: supervision.is_loading(), peers }, || {
             let limit = supervision.memory.limit();
             if let Err(fault) = cancelled.check()
                 && unwanted_since.get_or_insert_with(Instant::now).elapsed() >= grace
@@ -177,22 +206,66 @@ impl Session for SupervisedSession {
         self.isolation.clone()
     }
 
+    fn takes_requests(&self) -> bool {
+        self.traits.takes_requests
+    }
+
+    /// The copies after the first may take half of `model_memory`.
+    fn reserve(&self, runs: usize) -> Result<(), Fault> {
+        let Some(copies) = &self.copies else { return Ok(()) };
+        let memory = &self.supervision().memory;
+        let room = (memory.limit() / 2).checked_div(self.copy_size).map_or(usize::MAX, |room| room as usize);
+        let more = room.min(runs - 1);
+        if more < runs - 1 {
+            let (model, size, count) = (self.supervision().model(), ByteSize(self.copy_size), more + 1);
+            tracing::warn!(
+                model,
+                "only {count} of {runs} workers can run it at once, since each needs a copy of {size}; raise \
+                 `model_memory`, or set `num_batch_threads` to {count} so that each has more threads"
+            );
+        }
+        let start = || {
+            memory.keep_idle(self.number, self.start_runner(false)?);
+            self.program.add_weights(self.copy_size);
+            copies.add_one();
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let threads: Vec<_> =
+                (0..more).map(|_| thread::Builder::new().spawn_scoped(scope, start)).collect();
+            threads.into_iter().try_for_each(|thread| {
+                thread.map_err(|error| Fault::cannot_start(&error))?.join().expect("starting does not panic")
+            })
+        })
+    }
+
     fn run(&self, inputs: &Inputs, cancel: &Cancel) -> Result<Vec<Tensor>, Fault> {
         self.supervision().check_load(Instant::now())?;
         let cancelled = Arc::new(Cancelled::default());
         cancel.watch(cancelled.clone(), || self.run_to_the_end(inputs, &cancelled))
     }
 
-    /// A runner that has grown is ended, and the next run starts another. A GPU keeps its memory.
+    /// A runner that has grown is ended if it is cheap to replace. A GPU keeps its memory.
     fn release_memory(&self, _example: &Inputs) -> Result<(), Fault> {
-        self.supervision().memory.end_grown_idle(self.number);
+        if self.copies.is_none() && !self.traits.wants_notice {
+            self.supervision().memory.end_grown_idle(self.number);
+        }
         Ok(())
+    }
+
+    fn finalize(&self) {
+        while let Some(runner) = self.supervision().memory.take_idle(self.number) {
+            if self.traits.wants_notice {
+                runner.finalize();
+            }
+        }
+        self.program.flush_output();
     }
 }
 
 impl Drop for SupervisedSession {
     fn drop(&mut self) {
-        self.supervision().memory.end_idle(self.number);
+        self.finalize();
     }
 }
 

@@ -65,9 +65,17 @@ impl Supervision {
         self.stuck_load.get().cloned().map_or(Ok(()), Err)
     }
 
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        self.is_loading.load(Relaxed)
+    }
+
     /// After one run of a load has been stuck, the others fail at once.
     pub(super) fn check_load(&self, run_started: Instant) -> Result<(), Fault> {
-        if self.is_loading.load(Relaxed) && run_started.elapsed() >= self.load_timeout {
+        if self.is_loading() && run_started.elapsed() >= self.load_timeout {
             self.stuck_load.get_or_init(|| {
                 Fault::other(format_args!(
                     "one run of it at load was stopped after {:?}; give it real requests in `sample_inputs`, or \
@@ -98,12 +106,15 @@ impl Supervision {
 
     /// Calls `start` unless that failed too recently. The wait doubles with each failure.
     pub(super) fn with_back_off<T>(&self, start: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-        if self.is_loading.load(Relaxed) {
+        if self.is_loading() {
             return start();
         } else if let Some(outage) = self.outage.lock().as_ref().filter(|outage| outage.is_waiting()) {
             return Err(outage.fault.clone());
         }
-        let result = start().map_err(|fault| Fault::new(FaultKind::Unavailable, fault.message));
+        let result = start();
+        let unavailable = |fault: &Fault| {
+            Fault::new(FaultKind::Unavailable, format_args!("it cannot be restarted just now: {fault}"))
+        };
         let (mut outage, now) = (self.outage.lock(), Instant::now());
         *outage = result.as_ref().err().map(|fault| {
             let (first_try, back_off) = match &*outage {
@@ -116,9 +127,9 @@ impl Supervision {
                 error,
                 "a model's process cannot be restarted; the next try is in {back_off:?}"
             );
-            Outage { first_try, last_try: now, back_off, fault: fault.clone() }
+            Outage { first_try, last_try: now, back_off, fault: unavailable(fault) }
         });
-        result
+        result.map_err(|fault| unavailable(&fault))
     }
 
     /// How long restarts have been failing, if the next is not due yet. Once it is, only a request can tell.

@@ -80,10 +80,10 @@ impl Supervisor {
     }
 
     /// A fork server that has gone is replaced.
-    pub(super) fn start_model(&self, order: &Order, program: BorrowedFd<'_>) -> Result<Process, Stop<()>> {
+    pub(super) fn start_model(&self, order: &Order, files: &[BorrowedFd<'_>]) -> Result<Process, Stop<()>> {
         for _ in 0..2 {
             let fork_server = self.fork_server().map_err(cannot_start)?;
-            match fork_server.fork(order, program, FORK_TIMEOUT) {
+            match fork_server.fork(order, files, FORK_TIMEOUT) {
                 Err(Stop::Lost | Stop::Abandoned(())) => {
                     fork_server.end();
                     self.fork_server.lock().take_if(|current| Arc::ptr_eq(current, &fork_server));

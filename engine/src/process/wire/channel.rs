@@ -20,7 +20,7 @@ use rustix::{
 use serde::{Serialize, de::DeserializeOwned};
 
 const LONGEST_MESSAGE: usize = 16 << 20;
-const ROOM_FOR_FILES: usize = rustix::cmsg_space!(ScmRights(2));
+const ROOM_FOR_FILES: usize = rustix::cmsg_space!(ScmRights(4));
 /// A child reads an order as it is written, so only one that has been stopped makes a write wait this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -51,7 +51,10 @@ impl Channel {
         if !files.is_empty() {
             let mut room = [MaybeUninit::uninit(); ROOM_FOR_FILES];
             let mut attached = SendAncillaryBuffer::new(&mut room);
-            assert!(attached.push(SendAncillaryMessage::ScmRights(files)), "a message has at most two files");
+            assert!(
+                attached.push(SendAncillaryMessage::ScmRights(files)),
+                "a message has at most four files"
+            );
             let send = || sendmsg(&self.socket, &[IoSlice::new(&line)], &mut attached, SendFlags::empty());
             sent = rustix::io::retry_on_intr(send)?;
         }

@@ -1,10 +1,11 @@
-//! The messages. A runner's order is a list of tensors in its [`Buffer`](super::buffer::Buffer), as is its reply.
+//! The messages. The tensors that they name are in a runner's [`Buffer`](super::buffer::Buffer).
 
 use std::{ffi::OsString, fmt};
 
 use jitney_tensor::{Dim, Signature, TensorSpec};
 use serde::{Deserialize, Serialize};
 
+use super::Placed;
 use crate::{Device, Fault, Session};
 
 /// What a process that forks is asked to do.
@@ -12,10 +13,46 @@ use crate::{Device, Fault, Session};
 pub enum Order {
     /// For the fork server, with the child's socket and the program's file. The reply is a process id.
     StartModel { weights: Option<OsString>, scratch: Option<OsString>, size: u64, memory: u64 },
+    /// For the fork server, with the child's socket, its output and two files. The reply is a process id.
+    StartExternal(CommandLine),
     /// For a model's process, with the runner's socket and its buffer. The reply is a process id.
     StartRunner(RunnerSettings),
     /// Kills a child, if it still runs, and all of its own. The reply is its [`Ending`].
     End(i32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CommandLine {
+    pub program: OsString,
+    pub remedy: String,
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, String)>,
+}
+
+/// What a runner is asked to do. One that [wants notice](Traits::wants_notice) gets `null` before it is ended.
+#[derive(Serialize, Deserialize)]
+pub struct RunOrder {
+    pub inputs: Vec<Option<Placed>>,
+    /// Whether it is one of the server's own runs, at load.
+    pub is_trial: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum RunReply {
+    Outputs(Vec<Placed>),
+    /// The run goes on once it has been sent a list of results, each a list of named tensors.
+    Calls(Vec<CallOrder>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CallOrder {
+    pub model: String,
+    pub version: Option<i64>,
+    pub inputs: Vec<(String, Placed)>,
+    pub outputs: Vec<String>,
+    /// 0 is none.
+    pub timeout_micros: u64,
+    pub parameters: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -65,6 +102,17 @@ pub struct Hello {
     optional_inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     pub warnings: Vec<String>,
+    pub traits: Traits,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Traits {
+    /// Why each runner loads a copy of the model for itself, to follow "since". Such a runner is slow to replace.
+    pub loads_apart: Option<String>,
+    /// As [`Session::takes_requests`].
+    pub takes_requests: bool,
+    /// Whether it has something to do before it is ended.
+    pub wants_notice: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +137,7 @@ impl Hello {
             optional_inputs: list(session.optional_inputs()),
             outputs: list(&session.signature().outputs),
             warnings: session.warnings().to_vec(),
+            traits: Traits::default(),
         }
     }
 

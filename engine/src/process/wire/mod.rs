@@ -4,6 +4,9 @@ mod buffer;
 mod channel;
 mod messages;
 
-pub(super) use buffer::{Buffer, Placed, memory_file};
+pub use buffer::memory_file;
+pub(super) use buffer::{Buffer, Placed};
 pub(super) use channel::{Channel, Received};
-pub(super) use messages::{Ending, Hello, Order, RunnerSettings};
+pub(super) use messages::{
+    CallOrder, CommandLine, Ending, Hello, Order, RunOrder, RunReply, RunnerSettings, Traits,
+};

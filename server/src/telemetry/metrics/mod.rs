@@ -225,8 +225,9 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
+        let families = [self.registry.gather(), jitney_models::metric_families()];
         TextEncoder::new()
-            .encode_to_string(&self.registry.gather())
+            .encode_to_string(&families.into_iter().flatten().collect::<Vec<_>>())
             .expect("gathered metrics are well formed")
     }
 }

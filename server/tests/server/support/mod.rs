@@ -2,6 +2,7 @@ mod clients;
 pub mod faults;
 mod hub;
 pub mod onnx;
+pub mod python;
 mod repository;
 mod server;
 mod sockets;

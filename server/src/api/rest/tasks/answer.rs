@@ -81,7 +81,15 @@ async fn try_to_answer(
         served.check_room()?;
         let Prepared { inputs, lease, encode } = prepare(job).await?;
         let encode = move |outputs, lease| Ok(encoded_reply(JSON, encode(outputs)?, coding, lease));
-        Ok(Decoded { inputs, reads_only_listed: false, priority: 0, timeout_micros: 0, lease, encode })
+        Ok(Decoded {
+            inputs,
+            reads_only_listed: false,
+            parameters: None,
+            priority: 0,
+            timeout_micros: 0,
+            lease,
+            encode,
+        })
     });
     let (mut response, batch) = served.infer(context, decode).await?;
     batch.write_headers(response.headers_mut());
