@@ -63,7 +63,7 @@ prop_compose! {
         [timeout_micros, priority] in [prop_oneof![Just(0), any::<u64>()], prop_oneof![Just(0), any::<u64>()]],
     ) -> InferRequest {
         let output = |(name, binary, classes)| RequestedOutput { name, binary, classification: NonZeroUsize::new(classes) };
-        InferRequest { id, inputs, outputs: outputs.into_iter().map(output).collect(), binary_outputs, timeout_micros, priority, shared: None }
+        InferRequest { id, inputs, outputs: outputs.into_iter().map(output).collect(), binary_outputs, timeout_micros, priority, custom_parameters: None, shared: None }
     }
 }
 

@@ -4,12 +4,11 @@ use std::{
     collections::BTreeMap,
     env,
     hash::{BuildHasher, RandomState},
+    path::Path,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-
-use crate::PythonModel;
 
 /// It reads the manifest, whose file is its second argument. The server's folder must not hide any module.
 pub(crate) const START: &str = "import sys; sys.path[:] = filter(None, sys.path); import json, os; \
@@ -60,6 +59,17 @@ const THREAD_COUNTS: [&str; 10] = [
     "VECLIB_MAXIMUM_THREADS",
 ];
 const HASH_SEED: &str = "PYTHONHASHSEED";
+
+pub struct PythonModel<'a> {
+    pub path: &'a Path,
+    pub interpreter: &'a Path,
+    /// For each worker.
+    pub threads: usize,
+    pub is_on_gpu: bool,
+    pub version: i64,
+    /// Triton's `ModelConfig`, as JSON. Only a `TritonPythonModel` reads it.
+    pub triton_config: Value,
+}
 
 /// All that the worker is told. It holds the model's source, so a restart runs the same code.
 pub(crate) fn manifest(model: &PythonModel<'_>, path: &str, source: &[u8], marker: &str) -> Value {

@@ -11,8 +11,9 @@ mod notes;
 mod output;
 mod program;
 
+pub use command::PythonModel;
 pub use export::{ExportError, Exporter};
 pub use interpreter::interpreter;
 pub use metrics::metric_families;
 pub use notes::ReadFile;
-pub use program::{PythonModel, PythonProgram};
+pub use program::PythonProgram;

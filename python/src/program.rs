@@ -14,7 +14,7 @@ use jitney_engine::{
 use serde_json::Value;
 
 use crate::{
-    command::{START, environment, manifest},
+    command::{PythonModel, START, environment, manifest},
     notes::{Notes, ReadFile},
     output::Output,
 };
@@ -23,17 +23,6 @@ const LARGEST_FILE: u64 = 16 << 20;
 /// Nothing shows which words a function knows, and most text models know these.
 const COMMON_WORDS: &str = "the a this good bad great poor not very love hate time people day work money help new \
                             old free call film food price service home world game team water";
-
-pub struct PythonModel<'a> {
-    pub path: &'a Path,
-    pub interpreter: &'a Path,
-    /// For each worker.
-    pub threads: usize,
-    pub is_on_gpu: bool,
-    pub version: i64,
-    /// Triton's `ModelConfig`, as JSON. Only a `TritonPythonModel` reads it.
-    pub triton_config: Value,
-}
 
 pub struct PythonProgram {
     sealed: Arc<SealedProgram>,

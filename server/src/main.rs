@@ -1,4 +1,4 @@
-//! The `jitney` command: a batching inference server for ONNX models.
+//! The `jitney` command: a batching inference server for ONNX and Python models.
 //!
 //! Each folder uses only those before it: `base`, `telemetry`, `state`, `call`, `api`, `net`, `lifecycle`, `cli`.
 
@@ -29,7 +29,7 @@ use crate::{
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A batching inference server for ONNX models.
+/// A batching inference server for ONNX and Python models.
 #[derive(Parser)]
 #[command(name = "jitney", version, max_term_width = 110)]
 enum Command {

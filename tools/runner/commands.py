@@ -68,6 +68,7 @@ CONFORMANCE = {
         "openai text_clients",
         exports="export_text.py texts.py",
     ),
+    "examples": suite("The Python models and the pipeline in examples/", "conformance/test_examples.py"),
     "status_page": suite("The status page in Chromium", "status_page", "browser", "chromium"),
 }
 

@@ -128,7 +128,8 @@ def install_and_test(arguments: list[str]) -> int:
         must("cargo", "install", "--locked", "--quiet", *folders, *source, "jitney")
 
         os.environ["INSTALLED"] = place
-        return pytest("conformance/test_install.py", arguments)
+        codes = [pytest(f"conformance/test_{name}.py", arguments) for name in ("install", "examples")]
+        return max(codes)
 
 
 def fuzz(targets: list[str]) -> int:

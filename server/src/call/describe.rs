@@ -154,6 +154,6 @@ pub fn tfs_model_spec(served: &ServedModel, signature_name: &str) -> ModelSpec {
 }
 
 pub fn only_predict(method: &str) -> Failure {
-    let problem = format!("{method} takes tf.Example records, which an ONNX model cannot read");
+    let problem = format!("{method} takes tf.Example records, which only TensorFlow can read");
     Failure::new(Cause::Unsupported, format!("{problem}; use Predict with the model's input tensors"))
 }
