@@ -1,4 +1,4 @@
-"""A PyTorch module: `python train.py`, then `jitney serve digits.py`."""
+"""A PyTorch module: `python train_digits.py`, then `jitney serve digits.py`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The network that `train.py` fits and `digits.py` serves."""
+"""The network that `train_digits.py` fits and `digits.py` serves."""
 
 from torch import nn
 

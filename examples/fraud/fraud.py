@@ -1,4 +1,4 @@
-"""A scikit-learn model: `python train.py`, then `jitney serve fraud.py`."""
+"""A scikit-learn model: `python train_fraud.py`, then `jitney serve fraud.py`."""
 
 from pathlib import Path
 

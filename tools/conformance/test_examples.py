@@ -60,10 +60,11 @@ def test_a_trained_model_is_batched_and_answers_as_it_does_alone(
     binary, python, tmp_path, name, width, output
 ):
     folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name)
-    subprocess.run([python, "train.py"], cwd=folder, check=True)
+    subprocess.run([python, f"train_{name}.py"], cwd=folder, check=True)
     rows = np.random.default_rng(0).uniform(0, 4, (200, width)).astype(np.float32)
     np.save(folder / "rows.npy", rows)
-    alone = f"import numpy, {name}\nprint(json.dumps({name}.predict(numpy.load('rows.npy'))['{output}'].tolist()))"
+    answers = f"{name}.predict(numpy.load('rows.npy'))['{output}']"
+    alone = f"import numpy, {name}\nprint(json.dumps({answers}.tolist()))"
 
     with serve(f"{name}.py", "--python", python, binary=binary, cwd=folder) as server:
         assert "rows do not affect each other" in server.banner
