@@ -12,9 +12,10 @@ use crate::{
         triton::{self, TritonConfig, TritonOptions},
         triton_name,
     },
-    settings::{Layer, SHARED_NAME, Stack, VERSION_LABELS, VERSION_POLICY},
-    spec::{Broken, Declared, Labels, Membership, Source},
-    value::{ConfigError, Origin, VersionPolicy, version_number},
+    routing,
+    settings::{Layer, SHARED_NAME, Stack, VERSION_POLICY},
+    spec::{Broken, Declared, Labels, Membership, Source, Traffic},
+    value::{ConfigError, Origin, VersionPolicy},
 };
 
 /// A model that is given as one file has this one version.
@@ -36,6 +37,7 @@ pub(crate) struct Discovery {
     triton: TritonOptions,
     pub models: Vec<ModelVersion>,
     pub labels: BTreeMap<String, Labels>,
+    pub traffic: BTreeMap<String, Traffic>,
     pub broken: Vec<Broken>,
     pub warnings: Vec<String>,
 }
@@ -47,8 +49,8 @@ impl Discovery {
         overrides: &Stack<'_>,
         triton: TritonOptions,
     ) -> Result<Self, ConfigError> {
-        let (models, broken, warnings) = Default::default();
-        let mut discovery = Self { triton, models, labels: BTreeMap::new(), broken, warnings };
+        let (models, labels, traffic, broken, warnings) = Default::default();
+        let mut discovery = Self { triton, models, labels, traffic, broken, warnings };
         let mut names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
         for entry in entries {
             match (&entry.kind, &entry.source) {
@@ -72,9 +74,8 @@ impl Discovery {
                     discovery.add_broken(&entry.name, Membership::Listed, entry.origin.error(problem))
                 }
                 _ => {
-                    discovery
-                        .labels
-                        .insert(entry.name.clone(), labels(&overrides.with_fallbacks([&entry.settings]))?);
+                    let stack = overrides.with_fallbacks([&entry.settings]);
+                    discovery.add_routing(&entry.name, &stack, &[ONLY_VERSION])?;
                     discovery.models.push(ModelVersion {
                         name: entry.name.clone(),
                         version: ONLY_VERSION,
@@ -92,6 +93,13 @@ impl Discovery {
 
     pub fn add_broken(&mut self, name: &str, membership: Membership, error: ConfigError) {
         self.broken.push(Broken { name: name.into(), membership, error, may_be_stray: false });
+    }
+
+    fn add_routing(&mut self, name: &str, stack: &Stack<'_>, serving: &[i64]) -> Result<(), ConfigError> {
+        let labels = routing::labels(stack)?;
+        self.traffic.extend(routing::traffic(stack, &labels, serving)?.map(|shares| (name.into(), shares)));
+        self.labels.insert(name.into(), labels);
+        Ok(())
     }
 
     fn add_folder(
@@ -151,7 +159,7 @@ impl Discovery {
             }
             self.warnings.push(error.to_string());
         }
-        self.labels.insert(name.into(), labels(&stack)?);
+        self.add_routing(name, &stack, &chosen)?;
         for version in chosen {
             let source = Source::File(model_in(&present[&version], model_file.as_deref()));
             let mut defaults = Layer::default();
@@ -185,15 +193,4 @@ fn model_in(version_folder: &Path, named: Option<&str>) -> PathBuf {
     } else {
         path
     }
-}
-
-fn labels(stack: &Stack<'_>) -> Result<Labels, ConfigError> {
-    let Some(entry) = stack.entry(VERSION_LABELS.name) else { return Ok(Labels::new()) };
-    let number = |(label, version): (String, String)| match version_number(&version) {
-        Some(version) => Ok((label, version)),
-        None => Err(entry
-            .origin
-            .error(format_args!("the label `{label}` must stand for a version's number, but got {version}"))),
-    };
-    stack.constants(VERSION_LABELS).into_iter().flatten().map(number).collect()
 }

@@ -3,7 +3,8 @@
 //! This crate is internal to Jitney.
 //!
 //! Each module uses only those before it: `value` parses one value, `settings` declares the settings, `spec` has the
-//! types of the result, `read` reads flags and files, `discover` looks in model folders, and `resolve` joins it all.
+//! types of the result, `read` reads flags and files, `routing` reads labels and shares, `discover` looks in model
+//! folders, and `resolve` joins it all.
 //!
 //! # Invariants
 //! - Each setting is declared once, in [`SETTINGS`]. Its flag, its variable and its key follow from that.
@@ -13,6 +14,7 @@
 mod discover;
 mod read;
 mod resolve;
+mod routing;
 mod settings;
 mod spec;
 mod value;

@@ -280,7 +280,7 @@ fn a_file_with_every_key_of_the_first_release_keeps_its_meaning() {
     let command = Command::parse_from(["serve", "--config", path("v1.toml").to_str().unwrap()]);
     let config = Setup::read(&command.args, |_| None, || 2).unwrap().resolve().unwrap();
 
-    let Config { server, pools, labels, broken, warnings } = &config;
+    let Config { server, pools, labels, broken, warnings, .. } = &config;
     assert!(broken.is_empty() && warnings.is_empty(), "{broken:?} {warnings:?}");
     let (limits, access, pool, model) = (&server.limits, &server.access, &pools[0], &pools[0].queues[0]);
     let (queue, text, versions) = (&model.settings, &model.text, &pools[1].queues);

@@ -6,6 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// The rows, without padding, in the largest batch that the request was part of.
 pub const BATCH_SIZE: &str = "jitney-batch-size";
+/// The version that answered, where the reply has no field for it.
+pub const MODEL_VERSION: &str = "jitney-model-version";
 pub const SERVER_TIMING: &str = "server-timing";
 /// The length of the JSON at the start of a body that goes on with binary tensors.
 pub const JSON_LENGTH: &str = "inference-header-content-length";

@@ -37,7 +37,7 @@ pub(crate) fn resolve(
         }
     }
 
-    let (pools, Discovery { labels, broken, warnings, .. }) = (pools.all, discovery);
+    let (pools, Discovery { labels, traffic, broken, warnings, .. }) = (pools.all, discovery);
     let is_used = |name: &str| name == DEFAULT_POOL || pools.iter().any(|pool| pool.shared_name == name);
     let unused =
         raw.batching.iter().filter(|section| !is_used(pool_name(&section.shared_name))).map(|section| {
@@ -47,7 +47,7 @@ pub(crate) fn resolve(
             )
         });
     let warnings = raw.warnings.iter().cloned().chain(warnings).chain(unused).collect();
-    Ok(Config { server, pools, labels, broken, warnings })
+    Ok(Config { server, pools, labels, traffic, broken, warnings })
 }
 
 #[derive(Default)]

@@ -96,6 +96,8 @@ settings! {
         "Which versions in a folder to serve: latest, 'latest N', all, or a list such as 1,3 [default: latest]";
     VERSION_LABELS: "version_labels", Model, Kind::Constants,
         "Names for versions, such as stable=1,canary=2";
+    TRAFFIC: "traffic", Model, Kind::Constants,
+        "Percentages by version or label, such as stable=95,canary=5, for requests that name neither [default: all to the highest]";
 
     SHARED_NAME: "shared_name", Model, Kind::Name,
         "Models with the same name share one pool of workers [default: default]";

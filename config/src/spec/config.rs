@@ -17,6 +17,8 @@ pub struct Config {
     pub pools: Vec<PoolConfig>,
     /// Each model's labels, by its name.
     pub labels: BTreeMap<String, Labels>,
+    /// For the models that have `traffic`, by name.
+    pub traffic: BTreeMap<String, Traffic>,
     pub broken: Vec<Broken>,
     /// Things that look like mistakes but do not stop the server.
     pub warnings: Vec<String>,
@@ -24,6 +26,9 @@ pub struct Config {
 
 /// The versions that a model's labels stand for.
 pub type Labels = BTreeMap<String, i64>;
+
+/// Versions' shares of the requests that name no version. Each is above 0, and they add up to 1.
+pub type Traffic = BTreeMap<i64, f64>;
 
 /// How a model was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 //!
 //! `watch` looks at a version's files, `plan` decides what to do about them, and `reconcile` asks for it.
 //! `loads` runs the loads on other threads, `switch` puts their versions to use, and `retire` removes the old ones.
+//! `traffic` says when the versions' shares change.
 //!
 //! # Invariants
 //! - A version is probed and warm before it is published, and what it replaces serves until then.
@@ -18,6 +19,7 @@ mod retire;
 mod state;
 mod status;
 mod switch;
+mod traffic;
 mod watch;
 
 pub use observer::CatalogObserver;

@@ -43,7 +43,8 @@ impl Catalog {
         let is_forced = trigger != Trigger::Poll;
         let last_desired = std::mem::replace(&mut self.last_desired, desired.clone());
         let last_labels = std::mem::replace(&mut self.configured_labels, config.labels.clone());
-        self.are_labels_settled = is_forced || config.labels == last_labels;
+        let last_traffic = std::mem::replace(&mut self.configured_traffic, config.traffic.clone());
+        self.is_routing_settled = is_forced || (config.labels == last_labels && config.traffic == last_traffic);
         let is_settled = |name: &str| {
             let is_own = |version: &&Desired| version.name() == name;
             is_forced || desired.iter().filter(is_own).eq(last_desired.iter().filter(is_own))
@@ -66,8 +67,8 @@ impl Catalog {
             let versions = desired.iter().filter(|it| it.name() == name).map(|it| it.queue.version);
             self.wanted_versions.insert(name.clone(), versions.collect());
         }
-        let (has_new_labels, has_retired) = (self.move_labels(), self.retire_surplus());
-        if has_begun || has_new_labels || has_retired || self.statuses() != published {
+        let changes = [self.move_labels(), self.move_traffic(), self.retire_surplus()];
+        if has_begun || changes.contains(&true) || self.statuses() != published {
             observer.changed(self);
         }
     }

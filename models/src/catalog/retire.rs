@@ -12,7 +12,7 @@ use super::{
 impl Catalog {
     /// Moves each label whose new version serves. A broken model keeps its labels. Returns whether any changed.
     pub(super) fn move_labels(&mut self) -> bool {
-        if !self.are_labels_settled {
+        if !self.is_routing_settled {
             return false;
         }
         let mut labels = self.configured_labels.clone();
@@ -39,6 +39,7 @@ impl Catalog {
                 continue;
             }
             let mut held = self.held_by_labels(&name);
+            held.extend(self.held_by_traffic(&name));
             held.extend(self.held_for_other_names(&name));
             let serving = self.slots.range(own_slots.clone()).filter(|(_, slot)| slot.serving.is_some());
             let surplus =
@@ -95,13 +96,13 @@ impl Catalog {
             .collect()
     }
 
-    fn serves(&self, name: &String, version: i64) -> bool {
+    pub(super) fn serves(&self, name: &String, version: i64) -> bool {
         self.slots
             .iter()
             .any(|(key, slot)| key.1 == version && slot.serving.is_some() && slot.names.contains(name))
     }
 
-    fn is_broken(&self, name: &str) -> bool {
+    pub(super) fn is_broken(&self, name: &str) -> bool {
         self.broken.iter().any(|model| model.name == name)
     }
 }

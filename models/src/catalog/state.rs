@@ -6,7 +6,7 @@ use std::{
 };
 
 use jitney_batcher::Pool;
-use jitney_config::{Broken, Labels, QueueConfig};
+use jitney_config::{Broken, Labels, QueueConfig, Traffic};
 use jitney_python::ReadFile;
 use parking_lot::Mutex;
 
@@ -24,6 +24,7 @@ pub struct Catalog {
     pub(super) retiring: Vec<(PoolKey, Arc<Loaded>)>,
     pub(super) pools: Vec<(PoolKey, Arc<Pool>)>,
     pub(super) labels: BTreeMap<String, Labels>,
+    pub(super) traffic: BTreeMap<String, Traffic>,
     pub(super) broken: Vec<Broken>,
     /// For each model that a load or unload call has named, whether the latest call was a load.
     pub(super) last_calls: BTreeMap<String, bool>,
@@ -32,7 +33,9 @@ pub struct Catalog {
     /// What the configuration asked for at the previous poll.
     pub(super) last_desired: Vec<Desired>,
     pub(super) configured_labels: BTreeMap<String, Labels>,
-    pub(super) are_labels_settled: bool,
+    pub(super) configured_traffic: BTreeMap<String, Traffic>,
+    /// Whether the configured labels and shares can be trusted not to come from a half-written file.
+    pub(super) is_routing_settled: bool,
     /// For each model whose configuration is settled. The versions of other models are not retired.
     pub(super) wanted_versions: BTreeMap<String, Vec<i64>>,
     pub(super) loads: Loads,
@@ -98,12 +101,14 @@ impl Catalog {
             retiring: Vec::new(),
             pools: Vec::new(),
             labels: BTreeMap::new(),
+            traffic: BTreeMap::new(),
             broken: Vec::new(),
             last_calls: BTreeMap::new(),
             unloaded: BTreeSet::new(),
             last_desired: Vec::new(),
             configured_labels: BTreeMap::new(),
-            are_labels_settled: false,
+            configured_traffic: BTreeMap::new(),
+            is_routing_settled: false,
             wanted_versions: BTreeMap::new(),
             loads: Loads::new(wake),
             last_serial: 0,

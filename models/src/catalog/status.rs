@@ -55,13 +55,15 @@ impl Catalog {
         all
     }
 
-    /// Whether every wanted model has a version that serves. Without `is_strict`, one such model is enough.
+    /// Whether every wanted model has a version that serves, and every version that has a share does. Without
+    /// `is_strict`, one such model is enough.
     pub fn is_complete(&self, is_strict: bool) -> bool {
         let statuses = self.statuses();
         let names = |states: &[State]| -> BTreeSet<_> {
             statuses.iter().filter(|it| states.contains(&it.state)).map(|it| &it.name).collect()
         };
-        let serving = names(&[State::Serving]);
+        let mut serving = names(&[State::Serving]);
+        serving.retain(|name| !self.has_unserved_share(name));
         names(&[State::Loading, State::Failed]).is_subset(&serving) || (!is_strict && !serving.is_empty())
     }
 

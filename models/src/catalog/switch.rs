@@ -72,6 +72,7 @@ impl Catalog {
         while let Some((serial, took, outcome)) = self.loads.next_ended() {
             self.switch(serial, took, outcome, observer);
             self.move_labels();
+            self.move_traffic();
             self.retire_surplus();
             observer.changed(self);
         }

@@ -111,6 +111,7 @@ impl CatalogObserver for Publisher {
         let mut registry = Registry {
             models: BTreeMap::new(),
             labels: catalog.labels().clone(),
+            traffic: catalog.traffic().clone(),
             statuses: catalog.statuses(),
             pools: catalog.pools().cloned().collect(),
             has_tried_all: self.has_tried_all,

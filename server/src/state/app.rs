@@ -101,9 +101,14 @@ impl App {
         }
     }
 
-    /// An empty `version` is the latest.
+    /// The version to run. An empty `version` leaves the choice to the model's `traffic`.
     pub fn model(&self, name: &str, version: &str) -> Result<Arc<ServedModel>, Failure> {
         self.registry().find(name, VersionSelector::of(version))
+    }
+
+    /// As [`model`](Self::model), but an empty `version` always gives the same one.
+    pub fn model_to_describe(&self, name: &str, version: &str) -> Result<Arc<ServedModel>, Failure> {
+        self.registry().find(name, VersionSelector::of(version).steady())
     }
 
     pub fn become_ready(&self) {
@@ -130,7 +135,7 @@ impl App {
 
     /// A model that serves is ready, even if another model keeps the server unready.
     pub fn is_model_ready(&self, name: &str, version: &str) -> Result<bool, Failure> {
-        match self.model(name, version) {
+        match self.model_to_describe(name, version) {
             Err(failure) if failure.cause == Cause::Unavailable => Ok(false),
             found => found.map(|served| self.takes_requests(&served)),
         }

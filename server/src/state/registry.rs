@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jitney_batcher::Pool;
-use jitney_config::Labels;
+use jitney_config::{Labels, Traffic};
 use jitney_models::{State, Status};
 
 use crate::{
@@ -15,6 +15,8 @@ use crate::{
 pub struct Registry {
     pub models: BTreeMap<String, BTreeMap<i64, Arc<ServedModel>>>,
     pub labels: BTreeMap<String, Labels>,
+    /// For the models whose requests do not all go to the highest version.
+    pub traffic: BTreeMap<String, Traffic>,
     pub statuses: Vec<Status>,
     pub pools: Vec<Arc<Pool>>,
     /// False during start-up, when a model that is missing here may still be loaded.
@@ -23,21 +25,26 @@ pub struct Registry {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VersionSelector<'a> {
+    /// The highest version, or one that is drawn by the model's `traffic`.
     Latest,
+    /// The highest version, or the one with the largest share.
+    Main,
     Number(i64),
+    /// In TF Serving's own place for a label, where an unknown one makes the request invalid.
     Label(&'a str),
-    /// A version that is not a number, so no model has it.
-    Malformed(&'a str),
+    /// In the place of a number, where an unknown label is a version that is not found.
+    Name(&'a str),
 }
 
 impl<'a> VersionSelector<'a> {
-    /// An empty `version` is the latest.
+    /// `version` is a number, a label or empty.
     pub fn of(version: &'a str) -> Self {
-        if version.is_empty() {
-            Self::Latest
-        } else {
-            version.parse().map_or(Self::Malformed(version), Self::Number)
-        }
+        if version.is_empty() { Self::Latest } else { version.parse().map_or(Self::Name(version), Self::Number) }
+    }
+
+    /// For describing a model, which must not change from one call to the next.
+    pub fn steady(self) -> Self {
+        if self == Self::Latest { Self::Main } else { self }
     }
 }
 
@@ -47,9 +54,37 @@ impl Registry {
         self.models.values().flat_map(BTreeMap::values)
     }
 
-    /// Each model's latest version.
+    /// For each model, the version that a request which names none should go to this time.
     pub fn latest(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
-        self.models.values().filter_map(|versions| versions.values().next_back())
+        self.models.keys().filter_map(|name| self.by_default(name, VersionSelector::Latest))
+    }
+
+    /// A version's share, from 0 to 1, of the requests that name no version.
+    pub fn share_of(&self, name: &str, version: i64) -> f64 {
+        match (self.by_default(name, VersionSelector::Main), self.traffic.get(name)) {
+            (None, _) => 0.0,
+            (Some(main), None) => (main.model.version() == version).into(),
+            (Some(_), Some(traffic)) => traffic.get(&version).copied().unwrap_or(0.0),
+        }
+    }
+
+    pub fn labels_of(&self, name: &str, version: i64) -> Vec<&String> {
+        let labels = self.labels.get(name).into_iter().flatten();
+        labels.filter(|(_, labelled)| **labelled == version).map(|(label, _)| label).collect()
+    }
+
+    /// Returns `None` unless every version with a share serves, so that none gets another's share.
+    fn by_default(&self, name: &str, selector: VersionSelector<'_>) -> Option<&Arc<ServedModel>> {
+        let versions = self.models.get(name)?;
+        let Some(traffic) = self.traffic.get(name) else { return versions.values().next_back() };
+        if !traffic.keys().all(|version| versions.contains_key(version)) {
+            return None;
+        }
+        let version = match selector {
+            VersionSelector::Main => *traffic.iter().max_by(|a, b| a.1.total_cmp(b.1))?.0,
+            _ => version_at(traffic, fastrand::f64())?,
+        };
+        versions.get(&version)
     }
 
     /// The versions that serve, in ascending order.
@@ -58,10 +93,9 @@ impl Registry {
     }
 
     pub fn find(&self, name: &str, selector: VersionSelector<'_>) -> Result<Arc<ServedModel>, Failure> {
-        let found = match (self.models.get(name), self.number(name, selector)?) {
-            (None, _) => None,
-            (Some(versions), None) => versions.values().next_back(),
-            (Some(versions), Some(version)) => versions.get(&version),
+        let found = match self.number(name, selector)? {
+            None => self.by_default(name, selector),
+            Some(version) => self.models.get(name).and_then(|versions| versions.get(&version)),
         };
         if let Some(served) = found {
             return Ok(served.clone());
@@ -85,12 +119,15 @@ impl Registry {
         if chosen.is_empty() { Err(self.missing(name, version.unwrap_or_default())) } else { Ok(chosen) }
     }
 
-    /// `None` for the latest.
+    /// `None` if no version is named.
     fn number(&self, name: &str, selector: VersionSelector<'_>) -> Result<Option<i64>, Failure> {
         match selector {
-            VersionSelector::Latest => Ok(None),
+            VersionSelector::Latest | VersionSelector::Main => Ok(None),
             VersionSelector::Number(version) => Ok(Some(version)),
-            VersionSelector::Malformed(text) => Err(self.missing(name, text)),
+            VersionSelector::Name(label) => {
+                let version = self.labels.get(name).and_then(|labels| labels.get(label));
+                version.copied().map(Some).ok_or_else(|| self.missing(name, label))
+            }
             VersionSelector::Label(label) => {
                 let labels = self.labels.get(name).ok_or_else(|| self.missing(name, label))?;
                 let known = || labels.keys().collect::<Vec<_>>();
@@ -106,7 +143,8 @@ impl Registry {
         match self.models.get(name) {
             _ if !self.has_tried_all => Failure::loading(),
             Some(versions) => {
-                let versions = list(versions.keys().map(i64::to_string).collect());
+                let labels = self.labels.get(name).into_iter().flat_map(Labels::keys).cloned();
+                let versions = list(versions.keys().map(i64::to_string).chain(labels).collect());
                 unknown(name, &format!("version {:.40} is not found; it has {versions}", version.to_string()))
             }
             None => {
@@ -117,7 +155,30 @@ impl Registry {
     }
 }
 
+/// The version whose share covers `point`, which is from 0 to 1.
+fn version_at(traffic: &Traffic, mut point: f64) -> Option<i64> {
+    let covering = traffic.iter().find(|(_, share)| {
+        point -= *share;
+        point < 0.0
+    });
+    // Rounding may leave the shares a little short of 1.
+    covering.or(traffic.last_key_value()).map(|(version, _)| *version)
+}
+
 /// Triton's examples check for these first words.
 pub fn unknown(name: &str, detail: &str) -> Failure {
     Failure::new(Cause::NotFound, format!("Request for unknown model: '{name:.200}' {detail}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_version_covers_its_share() {
+        let traffic = Traffic::from([(1, 0.75), (2, 0.125), (7, 0.124)]);
+        for (point, version) in [(0.0, 1), (0.749, 1), (0.75, 2), (0.874, 2), (0.875, 7), (0.9999, 7)] {
+            assert_eq!(version_at(&traffic, point), Some(version), "{point}");
+        }
+    }
 }

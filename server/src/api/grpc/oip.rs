@@ -73,12 +73,12 @@ fn model_ready(app: &App, request: ModelReadyRequest) -> Result<ModelReadyRespon
 }
 
 fn model_metadata(app: &App, request: ModelMetadataRequest) -> Result<ModelMetadataResponse, Failure> {
-    app.model(&request.name, &request.version).map(|served| describe::metadata(app, &served))
+    app.model_to_describe(&request.name, &request.version).map(|served| describe::metadata(app, &served))
 }
 
 fn model_config(app: &App, request: ModelConfigRequest) -> Result<ModelConfigResponse, Failure> {
     Ok(ModelConfigResponse {
-        config: Some(triton_config(app, &*app.model(&request.name, &request.version)?)),
+        config: Some(triton_config(app, &*app.model_to_describe(&request.name, &request.version)?)),
     })
 }
 

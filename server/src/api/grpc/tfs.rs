@@ -90,7 +90,8 @@ async fn predict(mut call: Call) -> Result<Response, GrpcError> {
 }
 
 fn model_metadata(app: &App, request: GetModelMetadataRequest) -> Result<GetModelMetadataResponse, Failure> {
-    let served = find(app, request.model_spec.as_ref())?;
+    let (name, selector) = parse(request.model_spec.as_ref())?;
+    let served = app.registry().find(name, selector.steady())?;
     if request.metadata_field.is_empty()
         || request.metadata_field.iter().any(|field| field != metadata::FIELD)
     {

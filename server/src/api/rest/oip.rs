@@ -133,7 +133,7 @@ fn json_length(headers: &HeaderMap) -> Result<Option<usize>, Failure> {
 }
 
 async fn metadata(State(app): Shared, target: Target) -> Result<Json, Failure> {
-    Ok(json_of(&describe::metadata(&app, &*target.find(&app)?)))
+    Ok(json_of(&describe::metadata(&app, &*target.find_to_describe(&app)?)))
 }
 
 async fn model_ready(State(app): Shared, target: Target) -> Result<Response, Failure> {
@@ -142,7 +142,7 @@ async fn model_ready(State(app): Shared, target: Target) -> Result<Response, Fai
 }
 
 async fn config(State(app): Shared, target: Target) -> Result<Json, Failure> {
-    Ok(json_of(&triton_config(&app, &*target.find(&app)?)))
+    Ok(json_of(&triton_config(&app, &*target.find_to_describe(&app)?)))
 }
 
 async fn statistics(State(app): Shared, target: Target) -> Result<Json, Failure> {
@@ -150,7 +150,7 @@ async fn statistics(State(app): Shared, target: Target) -> Result<Json, Failure>
 }
 
 async fn example(State(app): Shared, target: Target) -> Result<Response, Failure> {
-    let body = example_body(&target.find(&app)?.model);
+    let body = example_body(&target.find_to_describe(&app)?.model);
     let none = || {
         Failure::new(
             Cause::NotFound,

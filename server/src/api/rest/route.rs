@@ -78,6 +78,10 @@ impl Target {
     pub fn find(&self, app: &App) -> Result<Arc<ServedModel>, Failure> {
         app.model(self.get("model"), self.get("version"))
     }
+
+    pub fn find_to_describe(&self, app: &App) -> Result<Arc<ServedModel>, Failure> {
+        app.model_to_describe(self.get("model"), self.get("version"))
+    }
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Target {

@@ -50,7 +50,8 @@ pub fn routes() -> Vec<Route> {
 }
 
 fn find(app: &App, target: &Target, verb: Option<&str>) -> Result<Arc<ServedModel>, Failure> {
-    parse(target, verb).and_then(|(name, selector)| app.registry().find(name, selector))
+    let (name, selector) = parse(target, verb)?;
+    app.registry().find(name, if verb.is_some() { selector } else { selector.steady() })
 }
 
 /// Checks that the path ends in `verb`. A router cannot match part of a segment.
@@ -68,17 +69,13 @@ fn parse<'a>(target: &'a Target, verb: Option<&str>) -> Result<(&'a str, Version
     }
 
     let [name, version, label] = parts;
-    if !target.get("version").is_empty() && !version.parse::<i64>().is_ok_and(|version| version >= 0) {
-        return invalid(&format!("a version must be a number, but got `{version:.40}`"));
-    }
-    Ok((
-        name,
-        if target.get("label").is_empty() {
-            VersionSelector::of(version)
-        } else {
-            VersionSelector::Label(label)
-        },
-    ))
+    let selector = match version.parse() {
+        _ if !target.get("label").is_empty() => VersionSelector::Label(label),
+        _ if target.get("version").is_empty() => VersionSelector::Latest,
+        Ok(number @ 0..) => VersionSelector::Number(number),
+        _ => VersionSelector::Label(version),
+    };
+    Ok((name, selector))
 }
 
 async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) -> Result<Response, Failure> {

@@ -35,6 +35,8 @@ pub fn of(app: &App) -> Value {
         });
         (entry["name"], entry["version"], entry["problem"]) =
             (json!(name), json!(version), json!(problem.as_ref().map(Problem::for_callers)));
+        entry["traffic"] = json!(version.map_or(0.0, |version| registry.share_of(name, version)));
+        entry["labels"] = json!(version.map_or(Vec::new(), |version| registry.labels_of(name, version)));
         entry
     };
     json!({
