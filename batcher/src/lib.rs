@@ -39,7 +39,7 @@ mod types;
 
 pub use cost::{CostCurve, CostPoint};
 pub use jitney_tensor::{DataType, Element, Strings, Tensor, TensorError, UnknownDataType, bf16, f16};
-pub use policy::Limits;
+pub use policy::{Limits, WorkerTime};
 pub use runtime::{Backlog, Pool, Queue, QueueBuilder, ReplyFuture};
 pub use types::{
     BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, Outlook, PaddingPolicy,

@@ -34,7 +34,9 @@ pub(crate) fn traffic(
     for (name, share) in &shares {
         let Some(version) = version_number(name).or(labels.get(name).copied()) else {
             let known: Vec<_> = labels.keys().collect();
-            return Err(error(format!("names `{name}`, which is no version; `version_labels` has {known:?}")));
+            return Err(error(format!(
+                "names `{name}`, which is no version; `version_labels` has {known:?}"
+            )));
         };
         if !serving.contains(&version) {
             return Err(error(format!(
@@ -49,7 +51,7 @@ pub(crate) fn traffic(
     }
 
     // If shares were only weights, `{ canary = 5 }` would send the canary everything.
-    let total: f64 = traffic.values().sum();
+    let total = traffic.values().fold(0.0, |total, share| total + share);
     if (total - 100.0).abs() > ROUNDING {
         return Err(error(format!("has shares that add up to {}; make that 100", total as f32)));
     }

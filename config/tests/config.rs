@@ -354,3 +354,36 @@ fn a_file_with_every_key_of_the_first_release_keeps_its_meaning() {
     let paths = [&tls.certificate, &tls.key, &model.sample_inputs.as_ref().unwrap().path];
     assert_eq!(paths.map(Clone::clone), ["server.pem", "server.key", "samples.jsonl"].map(path));
 }
+
+#[test]
+fn traffic_is_percentages_of_versions_that_serve() {
+    let repository = tempfile::tempdir().unwrap();
+    (1..=3).for_each(|version| fs::create_dir(repository.path().join(version.to_string())).unwrap());
+    let cases = [
+        ("{ stable = 95, canary = 5 }", "{2: 0.95, 3: 0.05}"),
+        ("'stable=99.5, 3=0.5'", "{2: 0.995, 3: 0.005}"),
+        ("{ stable = '75%', canary = '25 %' }", "{2: 0.75, 3: 0.25}"),
+        ("{ stable = 100, canary = 0 }", "{2: 1.0}"),
+        ("{ stable = 33.3, 2 = 33.3, 3 = 33.3 }", "{2: 0.66"),
+        ("{ canary = 5 }", ", line 5: `traffic` has shares that add up to 5; make that 100"),
+        ("{ stable = 0.95, canary = 0.05 }", "add up to 1;"),
+        ("{}", "add up to 0;"),
+        ("{ stable = 105, canary = -5 }", "must give `canary` a percentage from 0 to 100, but got -5"),
+        ("{ stable = nan }", "but got NaN"),
+        ("{ stabel = 100 }", r#"names `stabel`, which is no version; `version_labels` has ["canary", "#),
+        ("{ 1 = 50, 2 = 50 }", "has a share for version 1, which does not serve"),
+        ("{ stable = 100, next = 0 }", "has a share for version 4, which does not serve"),
+    ];
+    for (traffic, expected) in cases {
+        let toml = format!(
+            "[models.m]\npath = {:?}\nversion_policy = 'latest 2'\n\
+             version_labels = {{ stable = 2, canary = 3, next = 4 }}\ntraffic = {traffic}",
+            repository.path()
+        );
+        let Config { traffic, broken, .. } = load("", &toml).unwrap();
+        let found = traffic.get("m").map_or_else(|| broken[0].error.to_string(), |it| format!("{it:?}"));
+        assert!(found.contains(expected), "{found}");
+    }
+    let error = load("a.onnx --traffic 2=100", "").unwrap_err();
+    assert!(error.contains("version 2, which does not serve"), "{error}");
+}

@@ -1,14 +1,14 @@
 # Values for the prometheus-adapter Helm chart, which give the autoscaler its metric.
 rules:
   custom:
-    - seriesQuery: jitney_worker_busy_seconds_total{namespace!="",pod!=""}
+    - seriesQuery: jitney_saturation_ratio{namespace!="",pod!=""}
       resources:
         overrides:
           namespace: {resource: namespace}
           pod: {resource: pod}
       name:
-        matches: ^jitney_worker_busy_seconds_total$
-        as: jitney_worker_utilization
-      # A pod is as busy as its busiest pool.
+        matches: ^jitney_saturation_ratio$
+        as: jitney_saturation
+      # Each scrape covers only a few seconds.
       metricsQuery: >-
-        max by (<<.GroupBy>>) (rate(<<.Series>>{<<.LabelMatchers>>}[1m]) / jitney_workers{<<.LabelMatchers>>})
+        max by (<<.GroupBy>>) (avg_over_time(<<.Series>>{<<.LabelMatchers>>}[1m]))

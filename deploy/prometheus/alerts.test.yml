@@ -23,6 +23,34 @@ tests:
           - exp_labels: {job: jitney, severity: critical}
             exp_annotations: {summary: Jitney cannot be scraped.}
 
+  - name: capacity
+    interval: 1m
+    input_series:
+      - {series: 'jitney_saturation_ratio{job="full", instance="a"}', values: 0.9x30}
+      - {series: 'jitney_saturation_ratio{job="full", instance="b"}', values: 0.85x30}
+      - {series: 'jitney_saturation_ratio{job="one busy replica", instance="a"}', values: 1x30}
+      - {series: 'jitney_saturation_ratio{job="one busy replica", instance="b"}', values: 0.5x30}
+      - {series: 'jitney_saturation_ratio{job="scaled up in time", instance="a"}', values: 1x10 0.7x19}
+    promql_expr_test:
+      - expr: count by (job) (last_over_time(ALERTS{alertstate="firing", alertname="JitneyNearCapacity"}[1h]))
+        eval_time: 30m
+        exp_samples: [{labels: '{job="full"}', value: 1}]
+
+  - name: a canary fails a tenth of its small share
+    interval: 1m
+    input_series:
+      - {series: 'jitney_requests_total{model="m", version="1", outcome="ok"}', values: 0+1900x20}
+      - {series: 'jitney_requests_total{model="m", version="2", outcome="ok"}', values: 0+90x20}
+      - {series: 'jitney_requests_total{model="m", version="2", outcome="failed"}', values: 0+10x20}
+    alert_rule_test:
+      - alertname: JitneyErrors
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {model: m, version: '2', severity: critical}
+            exp_annotations:
+              summary: 10% of requests to m, version 2, fail or time out.
+              description: The log has the cause of each 500. A 504 means too little capacity or too short a deadline.
+
   - name: errors
     interval: 1m
     input_series:
@@ -65,7 +93,7 @@ tests:
           - exp_labels: {model: overloaded, severity: critical}
             exp_annotations:
               summary: 10% of requests to overloaded are refused.
-              description: &remedy Each 503 names the limit that it met. Add replicas if the workers are busy.
+              description: &remedy Each 503 names the limit that it met. Add replicas if `jitney_saturation_ratio` is high.
           - exp_labels: {severity: critical}
             exp_annotations: {summary: 100% of requests to the server are refused., description: *remedy}
 

@@ -11,17 +11,30 @@ groups:
         annotations:
           summary: '{{ or $labels.instance "Jitney" }} cannot be scraped.'
 
+      # The autoscaler aims for 70%, so this means that it has reached its most replicas, or that there is none.
+      - alert: JitneyNearCapacity
+        expr: avg by (namespace, job) (avg_over_time(jitney_saturation_ratio[5m])) > 0.85
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The replicas are at {{ $value | humanizePercentage }} of their capacity.'
+          description: Add replicas, or raise the autoscaler's `maxReplicas`.
+
+      # Versions are apart, since a canary's errors would be lost among the other version's successes.
       # `invalid` and `cancelled` are the caller's doing, and must neither fire this nor dilute it.
       - alert: JitneyErrors
         expr: |
-          sum by (namespace, job, model) (rate(jitney_requests_total{outcome=~"failed|expired"}[2m]))
-            / sum by (namespace, job, model) (rate(jitney_requests_total{outcome=~"ok|failed|expired"}[2m]))
+          sum by (namespace, job, model, version) (rate(jitney_requests_total{outcome=~"failed|expired"}[2m]))
+            / sum by (namespace, job, model, version) (rate(jitney_requests_total{outcome=~"ok|failed|expired"}[2m]))
             > 0.01
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: '{{ $value | humanizePercentage }} of requests to {{ or $labels.model "the server" }} fail or time out.'
+          summary: >-
+            {{ $value | humanizePercentage }} of requests to {{ or $labels.model "the server" }}
+            {{- with $labels.version }}, version {{ . }},{{ end }} fail or time out.
           description: The log has the cause of each 500. A 504 means too little capacity or too short a deadline.
 
       # Shedding a spike is the server's job, and the autoscaler needs a few minutes.
@@ -35,7 +48,7 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $value | humanizePercentage }} of requests to {{ or $labels.model "the server" }} are refused.'
-          description: Each 503 names the limit that it met. Add replicas if the workers are busy.
+          description: Each 503 names the limit that it met. Add replicas if `jitney_saturation_ratio` is high.
 
       # Change the second to what your callers need.
       - alert: JitneySlow

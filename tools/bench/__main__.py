@@ -19,6 +19,7 @@ from tools.bench.steps.micro import run_micro
 from tools.bench.steps.overload import SCENARIOS
 from tools.bench.steps.peers import SEARCHED, measure, search
 from tools.bench.steps.shared_memory import check_shared_memory
+from tools.bench.steps.saturation import check_saturation
 from tools.bench.steps.targets import RACES, check_race
 from tools.bench.workloads import WORKLOADS, Settings, Workload
 from tools.harness.measuring import describe_machine
@@ -34,6 +35,7 @@ STEPS = [
     "growth",
     "micro",
     "harness",
+    "saturation",
     "defaults",
     "overload",
     "embeddings-search",
@@ -118,6 +120,7 @@ def main() -> None:
         "growth": check_growth,
         "micro": lambda _rounds: run_micro(),
         "harness": check_harness,
+        "saturation": check_saturation,
     }
     for name in (name for name in whole_steps if name in arguments.steps):
         results[name] = whole_steps[name](arguments.rounds)

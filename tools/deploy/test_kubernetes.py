@@ -125,5 +125,5 @@ def test_prometheus_finds_a_pod_and_gives_the_autoscaler_its_metric(api, root, t
             loadtest(started.url("inference"), "--duration=2s", may_fail=True)
             parts = {"Series": name, "LabelMatchers": 'namespace="default",pod=~"one|two"', "GroupBy": "pod"}
             query = re.sub(r"<<\.(\w+)>>", lambda match: parts[match[1]], rule["metricsQuery"])
-            [(found, utilization)] = scraper.values(query, "pod").items()
-            assert found == "one" and 0 < utilization <= 1
+            [(found, saturation)] = scraper.values(query, "pod").items()
+            assert found == "one" and 0 < saturation <= 1

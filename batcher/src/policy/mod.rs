@@ -33,3 +33,4 @@ pub use config::Limits;
 pub(crate) use config::QueuePolicy;
 pub(crate) use entry::{Arrival, Entry};
 pub(crate) use scheduler::{QueueId, Scheduler};
+pub use workers::WorkerTime;

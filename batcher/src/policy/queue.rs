@@ -48,6 +48,8 @@ pub(super) struct BatchQueue {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct BatchInfo {
     pub expected: Duration,
+    /// What its rows would cost in a full batch, as a share of what they cost in this one.
+    pub efficiency: f64,
     run: Run,
     whole_requests: usize,
     /// When its first request arrived, and how long admission expected that to take.
@@ -217,7 +219,20 @@ impl BatchQueue {
         let run = Run { rows, length: batch.length, uses_idle_cores: batch.uses_idle_cores };
         let expected = duration(self.forecast.seconds(run));
         let prediction = leader.predicted.map(|time| (leader.arrived, time));
-        Some((batch, BatchInfo { expected, run, whole_requests, prediction }))
+        let efficiency = self.efficiency(&batch);
+        Some((batch, BatchInfo { expected, efficiency, run, whole_requests, prediction }))
+    }
+
+    fn efficiency(&self, batch: &Batch) -> f64 {
+        let Some(curve) = self.config.curve.as_ref().filter(|_| batch.reason != Reason::Alone) else {
+            return 1.0;
+        };
+        // Rows that wait and did not join it show that more load would not have filled it either.
+        let full = self.ceiling.rows_at_length(batch.length, &self.config).saturating_sub(self.rows());
+        let seconds = |rows: usize| curve.seconds(rows as f64, batch.length as f64);
+        let full = full.max(batch.rows);
+        let at_best = seconds(full) * batch.rows as f64 / full as f64;
+        (at_best / seconds(batch.rows + batch.padding)).min(1.0)
     }
 
     /// Also returns the number of requests whose last rows are in the batch.

@@ -14,7 +14,7 @@ use super::ceiling::BatchFailure;
 use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
 use super::queue::BatchQueue;
-use super::workers::{LONG_RUN, Running, Workers};
+use super::workers::{LONG_RUN, Running, WorkerTime, Workers};
 use crate::cost::duration;
 use crate::types::{Batch, Error, Level, Outlook, Ticket};
 
@@ -221,7 +221,7 @@ impl<C: Clone> Scheduler<C> {
 
     /// Frees `worker`, if it has a batch. `callers` has the ticket of each of that batch's tasks.
     pub fn finish(&mut self, worker: usize, now: Instant, succeeded: bool, callers: &[Arc<Ticket>]) {
-        let Some(Running { queue, started, info, .. }) = self.workers.finish(worker) else { return };
+        let Some(Running { queue, started, info, .. }) = self.workers.finish(worker, now) else { return };
         let took = now - started;
         let used = self.change(queue, |Member { queue, usage, .. }| {
             queue.finish(now, info, succeeded.then_some(took), callers);
@@ -241,6 +241,10 @@ impl<C: Clone> Scheduler<C> {
         }
         let entries = self.waiting().flat_map(|(_, member)| member.queue.lanes.entries());
         entries.filter_map(|entry| entry.first.ticket.expires()).min()
+    }
+
+    pub fn worker_time(&self, now: Instant) -> WorkerTime {
+        self.workers.time(now)
     }
 
     pub fn has_free_workers(&self) -> bool {

@@ -6,11 +6,30 @@
 use std::time::{Duration, Instant};
 
 use super::queue::BatchInfo;
+use crate::cost::duration;
 
 /// A run that is expected to be shorter than this is worth waiting for.
 pub(super) const LONG_RUN: Duration = Duration::from_millis(1);
 /// A run counts as long after this, whatever was expected. A short one that loses its core can take a few ms.
 const OVERRUN: Duration = Duration::from_millis(10);
+
+/// The time that a pool's workers have spent on batches, including those that are still running.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkerTime {
+    pub busy: Duration,
+    /// What the same rows would have taken in the largest batches that more load could bring, by each queue's cost
+    /// curve. It is the same as `busy` for a queue that has none.
+    pub in_full_batches: Duration,
+}
+
+impl WorkerTime {
+    fn with(self, running: &Running, now: Instant) -> Self {
+        let took = now - running.started;
+        let in_full_batches = duration(took.as_secs_f64() * running.info.efficiency);
+        Self { busy: self.busy + took, in_full_batches: self.in_full_batches + in_full_batches }
+    }
+}
 
 pub(super) struct Workers {
     /// How many batches run at once, without spares.
@@ -20,6 +39,8 @@ pub(super) struct Workers {
     pub batches: usize,
     /// The sum of the batches' `workers`.
     busy: usize,
+    /// Of the batches that have finished.
+    time: WorkerTime,
 }
 
 pub(super) struct Running {
@@ -32,7 +53,8 @@ pub(super) struct Running {
 
 impl Workers {
     pub fn new(count: usize, spares: usize) -> Self {
-        Self { count, running: (0..count + spares).map(|_| None).collect(), batches: 0, busy: 0 }
+        let running = (0..count + spares).map(|_| None).collect();
+        Self { count, running, batches: 0, busy: 0, time: WorkerTime::default() }
     }
 
     pub fn free(&self) -> usize {
@@ -49,11 +71,16 @@ impl Workers {
         self.running[worker] = Some(running);
     }
 
-    pub fn finish(&mut self, worker: usize) -> Option<Running> {
+    pub fn finish(&mut self, worker: usize, now: Instant) -> Option<Running> {
         let running = self.running[worker].take()?;
         self.batches -= 1;
         self.busy -= running.workers;
+        self.time = self.time.with(&running, now);
         Some(running)
+    }
+
+    pub fn time(&self, now: Instant) -> WorkerTime {
+        self.running.iter().flatten().fold(self.time, |time, running| time.with(running, now))
     }
 
     /// When the first of the running batches is expected to end.

@@ -12,6 +12,7 @@ use super::driver::Driver;
 use super::execute::Executor;
 use super::handle::{EmptyOutputs, Handle, Queue};
 use super::retries::RetryBudget;
+use crate::policy::WorkerTime;
 use crate::types::sync::{JoinHandle, Parker, spawn};
 use crate::types::{SettingsError, SetupError};
 
@@ -104,6 +105,12 @@ impl Pool {
     /// merely busy.
     pub fn stuck_for(&self) -> Option<Duration> {
         self.driver.stuck_since().map(|since| since.elapsed())
+    }
+
+    /// How fast [`in_full_batches`](WorkerTime::in_full_batches) grows, for each worker, says how near the pool is to
+    /// its capacity.
+    pub fn worker_time(&self) -> WorkerTime {
+        self.driver.change(|scheduler, now| scheduler.worker_time(now))
     }
 
     /// Refuses new requests, and runs those that wait without waiting for their timeouts. Returns at once.

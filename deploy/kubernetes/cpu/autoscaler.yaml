@@ -16,10 +16,10 @@ spec:
     - type: Pods
       pods:
         metric:
-          name: jitney_worker_utilization
+          name: jitney_saturation
         target:
           type: AverageValue
-          # Utilisation stops at 1, so a higher target would also mean smaller steps up in a surge.
+          # Saturation stops at 1, so a higher target would also mean smaller steps up in a surge.
           averageValue: 700m
   behavior:
     scaleDown:

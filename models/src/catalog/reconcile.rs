@@ -44,7 +44,8 @@ impl Catalog {
         let last_desired = std::mem::replace(&mut self.last_desired, desired.clone());
         let last_labels = std::mem::replace(&mut self.configured_labels, config.labels.clone());
         let last_traffic = std::mem::replace(&mut self.configured_traffic, config.traffic.clone());
-        self.is_routing_settled = is_forced || (config.labels == last_labels && config.traffic == last_traffic);
+        self.is_routing_settled =
+            is_forced || (config.labels == last_labels && config.traffic == last_traffic);
         let is_settled = |name: &str| {
             let is_own = |version: &&Desired| version.name() == name;
             is_forced || desired.iter().filter(is_own).eq(last_desired.iter().filter(is_own))

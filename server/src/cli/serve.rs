@@ -19,11 +19,12 @@ use crate::{
         reclaim,
         reloader::Reloader,
         rereader::Rereader,
+        sampler,
         shutdown::{Signals, exit, shut_down},
     },
     net::listener::Listeners,
     state::app::App,
-    telemetry::logging,
+    telemetry::{cpu::SERVING_THREAD, logging},
 };
 
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ pub fn run(Args { serve: args, check }: Args) -> anyhow::Result<()> {
     if check {
         return report(setup);
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("io").enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_name(SERVING_THREAD).enable_all().build()?;
     runtime.block_on(serve(args, setup))
 }
 
@@ -73,6 +75,7 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
         );
     }
 
+    sampler::spawn(app.clone())?;
     let rereader = Rereader::spawn(args, setup.clone(), app.clone())?;
     let ((started, has_started), shared) = (oneshot::channel(), app.clone());
     thread::Builder::new().name("reloader".into()).spawn(move || {

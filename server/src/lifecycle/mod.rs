@@ -4,4 +4,5 @@ pub mod publisher;
 pub mod reclaim;
 pub mod reloader;
 pub mod rereader;
+pub mod sampler;
 pub mod shutdown;

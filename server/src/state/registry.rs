@@ -39,7 +39,11 @@ pub enum VersionSelector<'a> {
 impl<'a> VersionSelector<'a> {
     /// `version` is a number, a label or empty.
     pub fn of(version: &'a str) -> Self {
-        if version.is_empty() { Self::Latest } else { version.parse().map_or(Self::Name(version), Self::Number) }
+        if version.is_empty() {
+            Self::Latest
+        } else {
+            version.parse().map_or(Self::Name(version), Self::Number)
+        }
     }
 
     /// For describing a model, which must not change from one call to the next.

@@ -56,6 +56,11 @@ impl Statistics {
         add(totals.batches.entry(report.rows).or_default(), report.duration);
     }
 
+    pub fn requests(&self) -> u64 {
+        let totals = self.0.lock();
+        totals.success.count + totals.fail.count
+    }
+
     pub fn snapshot(&self, name: &str, version: &str) -> ModelStatistics {
         let totals = self.0.lock().clone();
         // Joining inputs is timed with the run, and cutting outputs copies nothing, so these two stages show no time.

@@ -22,6 +22,7 @@ mod models {
     mod reloads;
     mod rewrites;
     mod stuck;
+    mod traffic;
 }
 
 mod operations {
@@ -31,6 +32,7 @@ mod operations {
     mod lifecycle;
     mod limits;
     mod loadtest;
+    mod saturation;
     mod soak;
     mod status;
 }

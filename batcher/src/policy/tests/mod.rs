@@ -1,5 +1,6 @@
 //! The policy on a virtual clock: a new scenario is a new row, and nothing sleeps.
 
+mod capacity;
 mod failures;
 mod fairness;
 mod heuristics;

@@ -13,7 +13,7 @@ use std::{
 use fastrand::Rng;
 
 use crate::cost::CostCurve;
-use crate::policy::{BatchFailure, Entry, QueueId, QueuePolicy, Scheduler};
+use crate::policy::{BatchFailure, Entry, QueueId, QueuePolicy, Scheduler, WorkerTime};
 use crate::types::{
     Batch, DEFAULT_LEVEL, Error, Layout, Level, Reason, Request, Task, TaskOutput, TaskSize, Tensor, Ticket,
 };
@@ -92,6 +92,7 @@ pub struct History {
     pub discards: Vec<(Duration, Rows)>,
     /// The worker time of the retries that failed, which the pool has a budget for.
     pub failed_retries: Duration,
+    pub worker_time: WorkerTime,
 }
 
 #[derive(Debug)]
@@ -158,7 +159,8 @@ pub fn simulate_with(
         }
         let next_call = calls.keys().next().map(|&(at, _)| at);
         if !simulation.advance(next_call.into_iter().chain(closes_at).min()) {
-            return simulation.history;
+            let worker_time = simulation.scheduler.worker_time(simulation.start + now);
+            return History { worker_time, ..simulation.history };
         }
     }
 }

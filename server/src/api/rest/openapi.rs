@@ -31,7 +31,7 @@ impl Operation {
     fn describe(&self, path: &str, models: &[String]) -> Value {
         let parameters = [
             ("model", json!({ "type": "string", "minLength": 1, "examples": models })),
-            ("version", json!({ "type": "string", "pattern": "^[0-9]+$", "examples": ["1"] })),
+            ("version", json!({ "type": "string", "minLength": 1, "examples": ["1"] })),
         ];
         let parameters = (parameters.into_iter().filter(|(name, _)| path.contains(&format!("{{{name}}}"))))
             .map(|(name, schema)| json!({ "name": name, "in": "path", "required": true, "schema": schema }));

@@ -50,6 +50,7 @@ pub fn of(app: &App) -> Value {
         },
         "needs_key": needs_key,
         "uptime_seconds": app.uptime().as_secs_f64(),
+        "saturation": app.metrics.saturation.get(),
         "latency_bounds_seconds": SECONDS,
         "models": registry.statuses.iter().map(entry).collect::<Value>(),
     })

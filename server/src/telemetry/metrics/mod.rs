@@ -48,6 +48,8 @@ pub struct Metrics {
     model_crashes: IntCounterVec,
     pub request_memory: IntGauge,
     pub model_memory: IntGauge,
+    pub model_cpu: Counter,
+    pub saturation: Gauge,
     build_info: IntGaugeVec,
 }
 
@@ -98,7 +100,12 @@ impl Metrics {
         let busy =
             opts("worker_busy_seconds_total", "Time that a pool's workers have spent running batches.");
         let work = opts("queued_work_seconds", "The worker time that the waiting rows are expected to take.");
+        let model_cpu = opts("model_cpu_seconds_total", "The CPU time of the models' processes.");
+        let saturation =
+            opts("saturation_ratio", "The load, as a share of the most that the server could take.");
         Self {
+            model_cpu: register(&registry, Counter::with_opts(model_cpu)),
+            saturation: register(&registry, Gauge::with_opts(saturation)),
             requests: counter(
                 "requests_total",
                 "Inference requests.",
