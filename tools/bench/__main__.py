@@ -18,8 +18,8 @@ from tools.bench.steps.growth import VARIETY, check_growth, check_variety
 from tools.bench.steps.micro import run_micro
 from tools.bench.steps.overload import SCENARIOS
 from tools.bench.steps.peers import SEARCHED, measure, search
-from tools.bench.steps.shared_memory import check_shared_memory
 from tools.bench.steps.saturation import check_saturation
+from tools.bench.steps.shared_memory import check_shared_memory
 from tools.bench.steps.targets import RACES, check_race
 from tools.bench.workloads import WORKLOADS, Settings, Workload
 from tools.harness.measuring import describe_machine

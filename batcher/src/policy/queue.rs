@@ -14,7 +14,7 @@ use super::config::QueuePolicy;
 use super::entry::{Arrival, Entry};
 use super::lane::{BatchFormer, Hurry};
 use super::lanes::Lanes;
-use crate::cost::{Forecast, Run, duration};
+use crate::cost::{Forecast, Run, Saving, duration};
 use crate::types::{Batch, Error, Heuristic, Level, Outlook, Reason, Ticket, TimeLimit};
 
 /// Before it refuses a request, a queue looks for callers that have gone, at most this often.
@@ -48,8 +48,7 @@ pub(super) struct BatchQueue {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct BatchInfo {
     pub expected: Duration,
-    /// What its rows would cost in a full batch, as a share of what they cost in this one.
-    pub efficiency: f64,
+    pub saving: Saving,
     run: Run,
     whole_requests: usize,
     /// When its first request arrived, and how long admission expected that to take.
@@ -219,20 +218,20 @@ impl BatchQueue {
         let run = Run { rows, length: batch.length, uses_idle_cores: batch.uses_idle_cores };
         let expected = duration(self.forecast.seconds(run));
         let prediction = leader.predicted.map(|time| (leader.arrived, time));
-        let efficiency = self.efficiency(&batch);
-        Some((batch, BatchInfo { expected, efficiency, run, whole_requests, prediction }))
+        let saving = self.saving(&batch);
+        Some((batch, BatchInfo { expected, saving, run, whole_requests, prediction }))
     }
 
-    fn efficiency(&self, batch: &Batch) -> f64 {
+    fn saving(&self, batch: &Batch) -> Saving {
         let Some(curve) = self.config.curve.as_ref().filter(|_| batch.reason != Reason::Alone) else {
-            return 1.0;
+            return Saving::default();
         };
         // Rows that wait and did not join it show that more load would not have filled it either.
         let full = self.ceiling.rows_at_length(batch.length, &self.config).saturating_sub(self.rows());
         let seconds = |rows: usize| curve.seconds(rows as f64, batch.length as f64);
         let full = full.max(batch.rows);
         let at_best = seconds(full) * batch.rows as f64 / full as f64;
-        (at_best / seconds(batch.rows + batch.padding)).min(1.0)
+        Saving::new(seconds(batch.rows + batch.padding), at_best)
     }
 
     /// Also returns the number of requests whose last rows are in the batch.

@@ -6,7 +6,6 @@
 use std::time::{Duration, Instant};
 
 use super::queue::BatchInfo;
-use crate::cost::duration;
 
 /// A run that is expected to be shorter than this is worth waiting for.
 pub(super) const LONG_RUN: Duration = Duration::from_millis(1);
@@ -26,7 +25,7 @@ pub struct WorkerTime {
 impl WorkerTime {
     fn with(self, running: &Running, now: Instant) -> Self {
         let took = now - running.started;
-        let in_full_batches = duration(took.as_secs_f64() * running.info.efficiency);
+        let in_full_batches = took - running.info.saving.of(took);
         Self { busy: self.busy + took, in_full_batches: self.in_full_batches + in_full_batches }
     }
 }

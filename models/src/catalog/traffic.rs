@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn shares_change_once_their_versions_serve() {
         // The highest version wanted and those that serve, then the versions in the current, configured and next shares.
-        let cases: [(&str, _, &[i64], [&[i64]; 3]); 9] = [
+        type Numbers<'a> = &'a [i64];
+        let cases: [(&str, _, Numbers<'_>, [Numbers<'_>; 3]); 9] = [
             ("at start-up", Some(2), &[], [&[], &[1, 2], &[1, 2]]),
             ("at start-up, the canary loads first", Some(2), &[2], [&[1, 2], &[1, 2], &[1, 2]]),
             ("a first canary is loading", Some(2), &[1], [&[], &[1, 2], &[1]]),

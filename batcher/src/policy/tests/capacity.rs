@@ -23,12 +23,9 @@ fn time_in_full_batches_is_the_share_of_capacity() {
 
 #[test]
 fn there_is_no_room_where_more_load_would_not_fill_batches() {
-    let cases: [(&str, _, fn(Call) -> Call); 2] = [
-        ("rows cost the same in any batch", SLOW, |call| call),
-        ("requests run alone", ACCELERATED, |call| Call { is_alone: true, ..call }),
-    ];
-    for (name, model, change) in cases {
-        let calls = model.poisson(20.0, 0.0..SECONDS).map(change);
+    let cases = [("rows cost the same in any batch", SLOW, false), ("requests run alone", ACCELERATED, true)];
+    for (name, model, is_alone) in cases {
+        let calls = model.poisson(20.0, 0.0..SECONDS).map(|call| Call { is_alone, ..call });
         let time = simulate(&model.world(WORKERS, Settings::default()), calls).worker_time;
         assert!(time.in_full_batches.div_duration_f64(time.busy) > 0.999, "{name}: {time:?}");
     }
