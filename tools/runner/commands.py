@@ -115,6 +115,13 @@ MEASUREMENTS = {
     "compare": Command(
         "Two binaries, interleaved: OLD NEW [WORKLOAD...]", jobs.compare, BENCH, needs_binary=False
     ),
+    "instructions": Command(
+        "Instructions for one request, in each BINARY",
+        partial(jobs.python, "bench.instructions"),
+        BENCH,
+        "valgrind",
+        needs_binary=False,
+    ),
     "scraping": script("What a scrape of /metrics costs", "deploy.measure_scraping", "onnx"),
     "spreading": script("Batch sizes behind a balancer", "deploy.measure_spreading", "onnx", "haproxy"),
     "screenshot": script("Retakes docs/status-page.png", "status_page.screenshot", "browser", "chromium"),
