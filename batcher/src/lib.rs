@@ -43,5 +43,5 @@ pub use policy::{Limits, WorkerTime};
 pub use runtime::{Backlog, Pool, Queue, QueueBuilder, ReplyFuture};
 pub use types::{
     BatchFunction, BatchReport, BoxError, Error, Interrupter, Observer, OutOfMemory, Outlook, PaddingPolicy,
-    Reason, Reply, Request, Settings, SettingsError, SetupError, TimeLimit,
+    Reason, Reply, Request, Settings, SettingsError, SetupError, Tag, TimeLimit,
 };

@@ -124,6 +124,9 @@ impl Executor {
                 reason: batch.reason,
                 is_retry,
                 duration,
+                started,
+                has_failed: overran || result.is_err(),
+                tags: batch.tags(),
             };
             // The panic hook reports a panic here, and callers must not lose their answers to it.
             let _ = catch_unwind(AssertUnwindSafe(|| observer.batch_finished(&report)));

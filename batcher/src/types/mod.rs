@@ -19,7 +19,7 @@ pub use function::{BatchFunction, Interrupter};
 pub(crate) use heuristic::Heuristic;
 pub(crate) use jitney_tensor::{Tensor, TensorError};
 pub(crate) use layout::Layout;
-pub use observer::{BatchReport, Observer, Reason};
+pub use observer::{BatchReport, Observer, Reason, Tag};
 pub use outlook::Outlook;
 #[cfg(test)]
 pub(crate) use request::DEFAULT_LEVEL;

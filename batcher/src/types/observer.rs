@@ -1,6 +1,10 @@
-use std::time::Duration;
+use std::{
+    any::Any,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-/// Receives a report of each run, for metrics. Methods are called with no lock held.
+/// Receives a report of each run, for metrics and traces. Methods are called with no lock held.
 pub trait Observer: Send + Sync + 'static {
     /// A batch has run. Its callers are answered next, so they never see stale metrics.
     fn batch_finished(&self, report: &BatchReport);
@@ -20,7 +24,35 @@ pub struct BatchReport {
     pub is_retry: bool,
     /// How long the worker took to gather and run the batch.
     pub duration: Duration,
+    pub started: Instant,
+    /// Whether the run gave an error, or was stopped for taking too long.
+    pub has_failed: bool,
+    /// One for each of its requests that has a [tag](crate::Request::with_tag).
+    pub tags: Vec<Tag>,
 }
+
+/// A caller's own value, such as a trace's span, by which an [`Observer`] can tell who was in a batch. A tag equals only
+/// its own clones.
+#[derive(Debug, Clone)]
+pub struct Tag(Arc<dyn Any + Send + Sync>);
+
+impl Tag {
+    pub fn new(value: Arc<impl Any + Send + Sync>) -> Self {
+        Self(value)
+    }
+
+    pub fn downcast_ref<T: Any>(&self) -> Option<&T> {
+        self.0.downcast_ref()
+    }
+}
+
+impl PartialEq for Tag {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Tag {}
 
 /// Why a batch left its queue when it did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

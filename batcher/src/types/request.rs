@@ -4,7 +4,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{BoxError, Error, Layout, Settings, Tensor, catching};
+use super::{BoxError, Error, Layout, Settings, Tag, Tensor, catching};
 use smallvec::SmallVec;
 
 /// A priority. A lower level is more urgent.
@@ -27,6 +27,7 @@ pub struct Request {
     pub(crate) level: Level,
     pub(crate) is_follow_up: bool,
     pub(crate) mapping: Option<Mapping>,
+    pub(crate) tag: Option<Tag>,
 }
 
 #[derive(Clone)]
@@ -74,6 +75,7 @@ impl Request {
             level: DEFAULT_LEVEL,
             is_follow_up: false,
             mapping: None,
+            tag: None,
         }
     }
 
@@ -119,6 +121,11 @@ impl Request {
         map: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>, BoxError> + Send + Sync + 'static,
     ) -> Self {
         Self { mapping: Some(Mapping(Arc::new(map))), ..self }
+    }
+
+    /// Puts `tag` in the [report](crate::BatchReport::tags) of each batch that the request runs in.
+    pub fn with_tag(self, tag: Tag) -> Self {
+        Self { tag: Some(tag), ..self }
     }
 
     pub(crate) fn apply_mapping(&self, outputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, Layout, Reason, Request, Settings, TaskOutput, Tensor, Ticket, sync};
+use super::{Error, Layout, Reason, Request, Settings, Tag, TaskOutput, Tensor, Ticket, sync};
 
 /// Rows of one request that have one shape: all of its rows, one of its parts, or a piece split from either.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Task {
         };
         let inputs = self.request.inputs.iter_mut().map(front).collect();
         let (captured, mapping) = (self.request.captured.clone(), self.request.mapping.clone());
-        let request = Request { inputs, captured, mapping, ..self.request };
+        let request = Request { inputs, captured, mapping, tag: self.request.tag.clone(), ..self.request };
 
         let first_row = self.first_row.unwrap_or(0);
         let mut piece =
@@ -96,6 +96,17 @@ impl Batch {
         let padding =
             allowed.find(|&&size| size >= rows && reason != Reason::Alone).map_or(0, |size| size - rows);
         Self { tasks, rows, padding, length, reason, uses_idle_cores: false }
+    }
+
+    /// Several tasks may be parts of one request, whose tag is listed once.
+    pub fn tags(&self) -> Vec<Tag> {
+        let mut tags = Vec::new();
+        for tag in self.tasks.iter().filter_map(|task| task.request.tag.as_ref()) {
+            if !tags.contains(tag) {
+                tags.push(tag.clone());
+            }
+        }
+        tags
     }
 
     /// Padded rows times length, which the batch's memory grows with.

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jitney_batcher::{BoxError, Outlook};
+use jitney_batcher::{BoxError, Outlook, Tag};
 use jitney_engine::{Fault, FaultKind};
 use jitney_tensor::{SignatureError, Tensor};
 
@@ -47,6 +47,8 @@ pub struct Call {
     pub meter: Option<Meter>,
     /// What a pipeline counts the tensors between its steps against.
     pub budget: Option<Arc<dyn Budget>>,
+    /// For the reports of the batches that it runs in.
+    pub tag: Option<Tag>,
 }
 
 impl Call {
@@ -64,6 +66,7 @@ impl Call {
             hold: None,
             meter: None,
             budget: None,
+            tag: None,
         }
     }
 }

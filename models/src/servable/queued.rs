@@ -147,12 +147,24 @@ impl Queued {
     /// Also gives the form of the outputs to come, or `None` if a task finishes them.
     fn submit(
         &self,
-        Call { inputs, reads_only_listed, priority, deadline, is_follow_up, hold, meter, parameters, .. }: Call,
+        Call {
+            inputs,
+            reads_only_listed,
+            priority,
+            deadline,
+            is_follow_up,
+            hold,
+            meter,
+            parameters,
+            tag,
+            ..
+        }: Call,
     ) -> Result<(ReplyFuture, Option<Form>), SignatureError> {
         let request = |inputs, caller, hold| {
             let (request, form) =
                 self.sessions.binding.request(inputs, caller, parameters.as_deref(), hold)?;
             let request = if is_follow_up { request.follow_up() } else { request };
+            let request = if let Some(tag) = &tag { request.with_tag(tag.clone()) } else { request };
             Ok((deadline.into_iter().fold(request.with_priority(priority), Request::with_deadline), form))
         };
         match inputs {

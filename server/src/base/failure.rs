@@ -1,13 +1,13 @@
 //! Why a request failed, and how gRPC says so.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jitney_batcher::{Error as BatchError, OutOfMemory};
 use jitney_models::{Fault, FaultKind, Model};
 use jitney_tensor::SignatureError;
 use tonic::Code;
 
-use crate::base::{outcome::Outcome, throttle::Throttle};
+use crate::base::outcome::Outcome;
 
 /// gRPC clients drop a reply whose metadata is above 8 KiB, and a byte may triple when it is escaped.
 const LONGEST_MESSAGE: usize = 2000;
@@ -17,6 +17,15 @@ const LONGEST_MESSAGE: usize = 2000;
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
+    pub reached: Option<Box<Reached>>,
+}
+
+/// The model that a failed request had reached, and how long the request took.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reached {
+    pub model: String,
+    pub version: i64,
+    pub duration: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +51,7 @@ impl Failure {
         if message.len() > LONGEST_MESSAGE {
             message.replace_range(message.floor_char_boundary(LONGEST_MESSAGE).., "...");
         }
-        Self { cause, message }
+        Self { cause, message, reached: None }
     }
 
     pub fn too_large(limit: usize) -> Self {
@@ -121,37 +130,26 @@ impl Failure {
             Cause::Internal => Outcome::Failed,
         }
     }
+}
 
-    /// Fields are quoted, since they may hold a caller's text. Each cause is throttled apart, so a flood of refusals
-    /// cannot hide an internal error.
-    pub fn log(&self, request_id: &str, path: &str) {
-        static THROTTLES: [Throttle; Cause::Internal as usize + 1] = [const { Throttle::new() }; _];
-        let (error, path) = (self.message.as_str(), &path[..path.floor_char_boundary(LONGEST_MESSAGE)]);
-        let pass = || THROTTLES[self.cause as usize].pass(Instant::now());
-        if self.outcome() == Outcome::Invalid && self.cause != Cause::Unauthenticated {
-            tracing::debug!(request_id, path, error, "a request was invalid");
-        } else if let Some(suppressed) = pass() {
-            match self.cause {
-                Cause::Internal => tracing::error!(request_id, path, error, suppressed, "a request failed"),
-                _ => tracing::warn!(request_id, path, error, suppressed, "a request was not served"),
-            }
+impl Cause {
+    pub fn grpc_code(self) -> Code {
+        match self {
+            Self::Invalid => Code::InvalidArgument,
+            Self::NotFound => Code::NotFound,
+            Self::TooLarge => Code::ResourceExhausted,
+            Self::Unavailable => Code::Unavailable,
+            Self::Unauthenticated => Code::Unauthenticated,
+            Self::Expired | Self::Stalled => Code::DeadlineExceeded,
+            Self::WrongMethod | Self::Unsupported => Code::Unimplemented,
+            Self::Internal => Code::Internal,
         }
     }
 }
 
 impl From<Failure> for tonic::Status {
     fn from(failure: Failure) -> Self {
-        let code = match failure.cause {
-            Cause::Invalid => Code::InvalidArgument,
-            Cause::NotFound => Code::NotFound,
-            Cause::TooLarge => Code::ResourceExhausted,
-            Cause::Unavailable => Code::Unavailable,
-            Cause::Unauthenticated => Code::Unauthenticated,
-            Cause::Expired | Cause::Stalled => Code::DeadlineExceeded,
-            Cause::WrongMethod | Cause::Unsupported => Code::Unimplemented,
-            Cause::Internal => Code::Internal,
-        };
-        Self::new(code, failure.message)
+        Self::new(failure.cause.grpc_code(), failure.message)
     }
 }
 

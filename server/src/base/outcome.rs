@@ -35,6 +35,8 @@ pub const PROTOCOLS: [&str; 9] =
     ["rest", "grpc", "tfs_rest", "tfs_grpc", "embeddings", "rerank", "classify", "internal", "records"];
 pub const OUTCOMES: [&str; 6] = ["ok", "invalid", "refused", "expired", "cancelled", "failed"];
 
+pub const MODEL_VERSION: HeaderName = HeaderName::from_static(headers::MODEL_VERSION);
+
 /// Proxies and gRPC clients limit a reply's headers to a few KiB.
 const MOST_STEPS_SHOWN: usize = 24;
 

@@ -5,7 +5,7 @@
 //! - Each request is counted exactly once, also when its caller hangs up and the future is dropped.
 
 use std::{
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,12 +17,13 @@ use tokio::time::sleep;
 
 use crate::{
     base::{
-        failure::{Cause, Failure},
+        failure::{Cause, Failure, Reached},
         memory::Lease,
         offload::offload,
         outcome::{BatchInfo, Outcome, Protocol},
     },
     state::{app::App, registry::VersionSelector, served::ServedModel},
+    telemetry::record::Record,
 };
 
 /// Finding the request that crashed a batch costs several new processes, so its sender must not retry at once.
@@ -75,7 +76,7 @@ impl ServedModel {
         context: RequestContext,
         decode: Pin<&mut impl Future<Output = Result<Decoded<Encode>, Failure>>>,
     ) -> Result<(Encoded, BatchInfo), Failure> {
-        let mut guard = RequestGuard::begin(self, context);
+        let mut guard = RequestGuard::begin(self, context, Record::current());
         let result = async {
             let Decoded {
                 inputs,
@@ -92,6 +93,7 @@ impl ServedModel {
                 call.hold = lease.for_inputs(tensors);
             }
             let (rows, pieces) = (rows(&call.inputs), self.count_memory(&mut call));
+            guard.enqueue(&mut call);
             let reply = self.model.servable().infer(call).await;
             if reply.as_ref().is_err_and(CallError::is_a_crash) {
                 // The timer is boxed, or every request's future would have room for it.
@@ -107,7 +109,11 @@ impl ServedModel {
         };
         let result = result.await;
         guard.result = result.as_ref().map(|(_, batch)| batch.clone()).map_err(Failure::outcome);
-        result
+        result.map_err(|failure| {
+            let (model, version) = (self.model.name().into(), self.model.version());
+            let reached = Reached { model, version, duration: context.started.elapsed() };
+            Failure { reached: Some(reached.into()), ..failure }
+        })
     }
 
     /// Has the call count what it makes on its way. A split request's pieces count until the lease is dropped.
@@ -164,15 +170,21 @@ impl Callee for ServedModel {
 
     fn call(self: Arc<Self>, mut call: Call) -> Answer<'static> {
         Box::pin(async move {
-            let mut guard = RequestGuard::begin(&self, RequestContext::now(Protocol::Internal));
+            let record = Record::of_step(self.model.name());
+            let mut guard =
+                RequestGuard::begin(&self, RequestContext::now(Protocol::Internal), record.clone());
             let (rows, _pieces) = (rows(&call.inputs), self.count_memory(&mut call));
-            match self.model.servable().infer(call).await {
+            guard.enqueue(&mut call);
+            let answer = pin!(async { self.model.servable().infer(call).await });
+            match Record::within(record.as_ref(), answer).await {
                 Ok(reply) => {
+                    record.inspect(|record| record.end_step(None));
                     guard.result = Ok(BatchInfo::of(&reply, rows));
                     Ok(reply)
                 }
                 Err(error) => {
                     let (is_a_crash, failure) = (error.is_a_crash(), self.failure(error));
+                    record.inspect(|record| record.end_step(Some(&failure)));
                     guard.result = Err(failure.outcome());
                     let kind = match failure.cause {
                         _ if is_a_crash => FaultKind::Crash,
@@ -207,12 +219,19 @@ struct RequestGuard<'a> {
     served: &'a ServedModel,
     context: RequestContext,
     result: Result<BatchInfo, Outcome>,
+    record: Option<Arc<Record>>,
 }
 
 impl<'a> RequestGuard<'a> {
-    fn begin(served: &'a ServedModel, context: RequestContext) -> Self {
+    fn begin(served: &'a ServedModel, context: RequestContext, record: Option<Arc<Record>>) -> Self {
         served.metrics.in_flight.inc();
-        Self { served, context, result: Err(Outcome::Cancelled) }
+        Self { served, context, result: Err(Outcome::Cancelled), record }
+    }
+
+    /// A pipeline has no queue. Its steps have records of their own.
+    fn enqueue(&self, call: &mut Call) {
+        let record = self.record.as_ref().filter(|_| self.served.model.queued().is_some());
+        call.tag = record.and_then(|record| record.enqueue());
     }
 }
 
@@ -223,5 +242,8 @@ impl Drop for RequestGuard<'_> {
         self.served.metrics.record(self.context.protocol, result, duration);
         self.served.statistics.record_request(result.ok(), duration);
         self.served.metrics.in_flight.dec();
+        if let Some(record) = &self.record {
+            record.note_call(self.served.model.name(), self.served.model.version(), result.ok());
+        }
     }
 }

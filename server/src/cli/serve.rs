@@ -24,7 +24,7 @@ use crate::{
     },
     net::listener::Listeners,
     state::app::App,
-    telemetry::{cpu::SERVING_THREAD, logging},
+    telemetry::{cpu::SERVING_THREAD, logging, traces},
 };
 
 #[derive(clap::Args)]
@@ -60,6 +60,7 @@ async fn serve(args: ServeArgs, setup: Setup) -> anyhow::Result<()> {
     let (mut signals, mut hangups) = (Signals::new()?, signal(SignalKind::hangup())?);
     let (app, commands) = App::new(setup.server.clone())?;
     let config = &app.config;
+    traces::start();
 
     // Listening comes first: a port in use is reported before a long download, and liveness answers during it.
     let listeners = Listeners::new(&app)?;

@@ -13,7 +13,7 @@ use jitney_protocol::oip::View;
 use crate::{
     base::memory::Account,
     state::{app::App, registry::Registry, served::ServedModel},
-    telemetry::{logging::printable, metrics::BatchMetrics, statistics::Statistics},
+    telemetry::{logging::printable, metrics::BatchMetrics, statistics::Statistics, traces},
 };
 
 type Record = (Arc<Statistics>, Arc<Account>);
@@ -83,6 +83,8 @@ impl CatalogObserver for Publisher {
         let name = &queue.model_names[0];
         self.shared_names.insert(pool.shared_name().into());
         QueueObserver {
+            model: name.clone(),
+            version: queue.version,
             metrics: self.app.metrics.for_queue(name, queue.version, pool),
             statistics: self.record(name, Some(queue.version)).0,
         }
@@ -138,6 +140,8 @@ impl CatalogObserver for Publisher {
 }
 
 pub struct QueueObserver {
+    model: String,
+    version: i64,
     metrics: BatchMetrics,
     statistics: Arc<Statistics>,
 }
@@ -146,5 +150,6 @@ impl Observer for QueueObserver {
     fn batch_finished(&self, report: &BatchReport) {
         self.metrics.record(report);
         self.statistics.record_batch(report);
+        traces::record_batch(&self.model, self.version, report);
     }
 }

@@ -12,6 +12,7 @@ use tokio::{
 use crate::{
     net::listener::Listeners,
     state::app::{App, Phase},
+    telemetry::traces,
 };
 
 /// Fails readiness, stops admitting, and finishes the admitted work. Returns the exit code.
@@ -40,6 +41,7 @@ pub async fn shut_down(app: &Arc<App>, listeners: &Listeners) -> i32 {
             "admitted work was still running, or being sent, after the `shutdown_grace` of {grace:?}"
         );
     }
+    traces::flush();
     is_late.into()
 }
 

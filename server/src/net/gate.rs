@@ -1,8 +1,9 @@
-//! The middleware of one connection: it checks keys, gives requests ids, logs failures and catches panics.
+//! The middleware of one connection: it checks keys, gives requests ids, logs and traces them, and catches panics.
 
 use std::{
     convert::Infallible,
     panic::AssertUnwindSafe,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,8 +16,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, future::Either};
-use http::{HeaderName, HeaderValue, Version, header::CONNECTION};
-use tracing::Level;
+use http::{HeaderName, HeaderValue, Method, Version, header::CONNECTION};
 
 use crate::{
     api::{
@@ -27,11 +27,13 @@ use crate::{
     base::{
         activity::{Activity, Reply},
         failure::{Cause, Failure},
+        outcome::MODEL_VERSION,
     },
     state::{
         access::Privilege,
         app::{App, Phase},
     },
+    telemetry::{record::Record, request_log::Entry},
 };
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -96,32 +98,34 @@ impl Gate {
 
     async fn pass(&self, request: Request) -> Response {
         let is_http1 = request.version() < Version::HTTP_2;
-        let (uri, id) = (
+        let (uri, mut id) = (
             request.uri().clone(),
             request.headers().get(REQUEST_ID).filter(|id| id.len() <= LONGEST_ID).cloned(),
         );
+        let record = Record::is_wanted().then(|| begin_record(&request, id.get_or_insert_with(new_id)));
         let mut response = match self.admit(&request) {
-            Ok(()) => self.routes.answer(&self.app, request).await,
+            Ok(()) => Record::within(record.as_ref(), pin!(self.routes.answer(&self.app, request))).await,
             Err(failure) => routes::refuse(failure, request),
         };
 
         // Set here, so that refusals and reflection's replies have it too.
-        if grpc::is_grpc(response.headers()) {
+        let is_grpc = grpc::is_grpc(response.headers());
+        if is_grpc {
             response
                 .headers_mut()
                 .insert(GRPC_ACCEPT_ENCODING, HeaderValue::from_static("identity,gzip,deflate"));
         }
         let failure = response.extensions_mut().remove::<Failure>();
-        let is_logged = failure.is_some() || tracing::enabled!(Level::DEBUG);
-        let new_id = || HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).expect("it is ASCII");
-        if let Some(id) = id.or_else(|| is_logged.then(new_id)) {
-            let request_id = String::from_utf8_lossy(id.as_bytes());
-            match failure {
-                Some(failure) => failure.log(&request_id, uri.path()),
-                None => {
-                    tracing::debug!(%request_id, path = uri.path(), status = response.status().as_u16(), "a request was answered")
-                }
-            }
+        if let Some(reached) = failure.as_ref().and_then(|failure| failure.reached.as_ref()) {
+            response.headers_mut().insert(MODEL_VERSION, reached.version.into());
+        }
+        if let Some(record) = record {
+            record.end(response.status().as_u16(), failure);
+        } else if failure.is_some() {
+            let entry = Entry::new(text(id.get_or_insert_with(new_id)), uri.path(), is_grpc);
+            entry.log_failure(response.status().as_u16(), failure);
+        }
+        if let Some(id) = id {
             response.headers_mut().insert(REQUEST_ID, id);
         }
         // Any other way to close the connection could race with the client's next request.
@@ -151,4 +155,21 @@ impl Gate {
             self.app.access.read().check(privilege, request.headers())
         }
     }
+}
+
+/// Probes, scrapes and the status page would bury the calls among the traces. A stream traces each of its messages.
+fn begin_record(request: &Request, id: &HeaderValue) -> Arc<Record> {
+    let (path, headers) = (request.uri().path(), request.headers());
+    let is_traced = request.method() == Method::POST
+        && Privilege::needed_for(path) != Privilege::Health
+        && !grpc::is_stream(path);
+    Record::begin(Entry::new(text(id), path, grpc::is_grpc(headers)), is_traced.then_some(headers))
+}
+
+fn new_id() -> HeaderValue {
+    HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).expect("it is ASCII")
+}
+
+fn text(id: &HeaderValue) -> String {
+    String::from_utf8_lossy(id.as_bytes()).into_owned()
 }

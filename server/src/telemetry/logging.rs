@@ -4,8 +4,11 @@ use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
 
+/// The OTLP library warns of each export that fails, and `traces` logs an outage once.
+const DEFAULT_FILTER: &str = "warn,jitney=info,opentelemetry-otlp=error";
+
 pub fn start(as_json: bool) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,jitney=info".into());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_FILTER.into());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

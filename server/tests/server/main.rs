@@ -32,9 +32,11 @@ mod operations {
     mod lifecycle;
     mod limits;
     mod loadtest;
+    mod request_log;
     mod saturation;
     mod soak;
     mod status;
+    mod traces;
 }
 
 mod protocols {

@@ -39,8 +39,7 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// Whether this method's reply may stay open for as long as its client likes.
 pub fn is_stream(path: &str) -> bool {
-    matches!(path, "/inference.GRPCInferenceService/ModelStreamInfer" | "/grpc.health.v1.Health/Watch")
-        || path.starts_with("/grpc.reflection.")
+    matches!(path, oip::STREAM_PATH | "/grpc.health.v1.Health/Watch") || path.starts_with("/grpc.reflection.")
 }
 
 pub fn unknown_method(path: &str) -> Response {

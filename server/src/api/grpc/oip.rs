@@ -5,6 +5,7 @@ use std::{pin::pin, sync::Arc, time::Instant};
 use axum::{Extension, Router, response::Response, routing::post};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
+use http::{HeaderMap, StatusCode};
 use jitney_protocol::{
     oip::grpc::{decode_request, encode_response, final_response_parameters},
     pb::inference::*,
@@ -24,9 +25,12 @@ use crate::{
     },
     call::{describe, infer::RequestContext, model_config::triton_config, shared_memory::no_cuda_regions},
     state::app::{App, Phase},
+    telemetry::{record::Record, request_log::Entry},
 };
 
 pub const SERVICE: &str = "inference.GRPCInferenceService";
+
+pub const STREAM_PATH: &str = "/inference.GRPCInferenceService/ModelStreamInfer";
 
 /// How many of a stream's requests may be unanswered before it stops being read.
 const STREAM_WINDOW: usize = 256;
@@ -142,6 +146,7 @@ async fn run(
 /// Requests are read ahead, so that one stream can fill a batch, and are answered in order.
 async fn stream_infer(
     Extension(activity): Extension<Arc<Activity>>,
+    headers: HeaderMap,
     Call { app, mut messages, coding, deadline }: Call,
 ) -> Response {
     messages.may_idle = true;
@@ -152,10 +157,15 @@ async fn stream_infer(
         .take_until(async move { drop(phase.wait_for(|phase| *phase == Phase::Draining).await) })
         .map(move |message| {
             let open = activity.begin_request();
-            answer_on_stream(app.clone(), message, coding, deadline).inspect(|_| drop(open))
+            let record = Record::is_wanted().then(|| Record::begin(stream_entry(""), Some(&headers)));
+            answer_on_stream(app.clone(), message, coding, deadline, record).inspect(|_| drop(open))
         })
         .buffered(STREAM_WINDOW);
     reply_stream(replies, coding, move || (*last_phase.borrow() == Phase::Draining).then(Failure::draining))
+}
+
+fn stream_entry(id: &str) -> Entry {
+    Entry::new(format!("{id:.128}"), STREAM_PATH, true)
 }
 
 async fn answer_on_stream(
@@ -163,6 +173,7 @@ async fn answer_on_stream(
     message: Result<(Bytes, Lease), Failure>,
     coding: Option<Coding>,
     deadline: Option<Instant>,
+    record: Option<Arc<Record>>,
 ) -> Bytes {
     let context = RequestContext { deadline, ..RequestContext::now(Protocol::Grpc) };
     let encode = |error_message, response| {
@@ -171,10 +182,18 @@ async fn answer_on_stream(
     };
     let message = message.and_then(|message| decode::<ModelInferRequest>(message, &app));
     let id = message.as_ref().map(|(message, _)| message.id.clone()).unwrap_or_default();
-    match run(&app, context, message, |response| encode(String::new(), response)).await {
+    record.iter().for_each(|record| record.set_id(format!("{id:.128}")));
+    let running = pin!(run(&app, context, message, |response| encode(String::new(), response)));
+    let result = Record::within(record.as_ref(), running).await;
+    let (status, failure) = (StatusCode::OK.as_u16(), result.as_ref().err().cloned());
+    if let Some(record) = record {
+        record.end(status, failure);
+    } else if failure.is_some() {
+        stream_entry(&id).log_failure(status, failure);
+    }
+    match result {
         Ok((framed, _)) => framed,
         Err(failure) => {
-            failure.log(&format!("{id:.128}"), "ModelStreamInfer");
             let framed = encode(failure.message, ModelInferResponse { id, ..ModelInferResponse::default() });
             app.common_account
                 .lease()

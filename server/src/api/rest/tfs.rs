@@ -24,7 +24,7 @@ use super::{
 use crate::{
     base::{
         failure::{Cause, Failure},
-        outcome::Protocol,
+        outcome::{MODEL_VERSION, Protocol},
     },
     call::{describe, infer::RequestContext, task::served_name},
     state::{app::App, registry::VersionSelector, served::ServedModel},
@@ -98,6 +98,7 @@ async fn predict(State(app): State<Arc<App>>, target: Target, request: Request) 
         })
         .await?;
     batch.write_headers(response.headers_mut());
+    response.headers_mut().insert(MODEL_VERSION, model.version().into());
     Ok(response)
 }
 

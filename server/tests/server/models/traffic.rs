@@ -1,6 +1,6 @@
 //! Labels, and shares of the requests that name no version.
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::BTreeSet};
 
 use futures_util::future::{join, join_all};
 use jitney_protocol::{
@@ -141,4 +141,29 @@ async fn a_canary_does_not_stand_in_for_a_version_that_failed_at_start_up() {
 
     server.folder.publish("m", 1);
     eventually(200, async || server.get("/v2/health/ready").await.status.as_u16()).await;
+}
+
+#[tokio::test]
+async fn text_routes_take_labels_and_name_their_version_in_a_header() {
+    let mut folder = Folder::empty();
+    for (version, length) in [(1, 8), (2, 6)] {
+        let config = json!({ "max_seq_length": length }).to_string();
+        let files = [("sentence_bert_config.json", config.as_str())];
+        folder = folder.with_text_model(&format!("repo/m/{version}"), text::ENCODER, &files);
+    }
+    let flags = "--version-policy all --version-labels new=2 --traffic 1=51,new=49";
+    let server = folder.start(&format!("serve repo {flags}")).await;
+    let version = async |path| {
+        let reply = server.post(path, r#"{"inputs": "a"}"#).await;
+        assert_eq!(reply.status, 200, "{reply:?}");
+        reply.header("jitney-model-version").to_owned()
+    };
+    let mut drawn = BTreeSet::new();
+    for _ in 0..30 {
+        drawn.insert(version("/embed").await);
+        assert_eq!(version("/models/m/versions/new/embed").await, "2");
+        assert_eq!(server.get("/info").await.json()["max_input_length"], 8);
+    }
+    assert_eq!(Vec::from_iter(drawn), ["1", "2"]);
+    assert_eq!(server.get("/models/m/versions/new/info").await.json()["max_input_length"], 6);
 }

@@ -1,4 +1,5 @@
 mod clients;
+pub mod collector;
 pub mod faults;
 mod hub;
 pub mod onnx;

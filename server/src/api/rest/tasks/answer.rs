@@ -19,7 +19,11 @@ use crate::{
         route::Target,
         upload::{Upload, encoded_reply},
     },
-    base::{failure::Failure, offload::offload, outcome::Protocol},
+    base::{
+        failure::Failure,
+        offload::offload,
+        outcome::{MODEL_VERSION, Protocol},
+    },
     call::{
         infer::{Decoded, RequestContext},
         task::{Wanted, invalid},
@@ -48,7 +52,10 @@ async fn try_to_answer(
         route: route.path,
         suits: route.suits,
     };
-    let found = wanted.find(&app.registry());
+    let found = wanted.find(&app.registry()).and_then(|served| match route.handler {
+        Handler::Infer(..) => Ok(served),
+        Handler::Describe(_) => app.model_to_describe(served.model.name(), wanted.in_path.1),
+    });
     let served = found.map_err(|failure| {
         // The name may be in the part of the body that could not be read.
         let of_body = body.clone().err().or(envelope.problem.clone().map(Failure::from));
@@ -93,6 +100,7 @@ async fn try_to_answer(
     });
     let (mut response, batch) = served.infer(context, decode).await?;
     batch.write_headers(response.headers_mut());
+    response.headers_mut().insert(MODEL_VERSION, model.version().into());
     Ok(response)
 }
 
