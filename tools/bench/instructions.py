@@ -1,6 +1,7 @@
 """Counts the server's instructions for one request to the tiny model, under Valgrind.
 
-A count shows a change of under 1%, which a clock cannot. It leaves out the kernel and the model's own processes.
+A count shows a change of under 1%, which a clock cannot.
+It leaves out the kernel and the model's own processes.
 """
 
 import argparse

@@ -23,7 +23,7 @@ use ureq::{
     tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig},
 };
 
-use super::variable;
+use super::variables::option;
 
 /// A collector's reply holds at most a count and a message.
 const LONGEST_REPLY: u64 = 1 << 20;
@@ -104,11 +104,6 @@ impl SpanExporter for Exporter {
     fn set_resource(&mut self, resource: &Resource) {
         self.otlp.set_resource(resource);
     }
-}
-
-/// An exporter's option, from the variable for traces or else the general one.
-fn option(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 /// A gRPC endpoint with no scheme means TLS, unless it is declared insecure.

@@ -13,7 +13,7 @@ use opentelemetry::{
 };
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 
-use super::TRACES;
+use super::provider::tracer;
 
 /// Each span keeps a copy of its caller's `tracestate`. W3C asks that this much be passed on.
 const LONGEST_HEADER: usize = 512;
@@ -41,7 +41,7 @@ impl Clock {
 impl Span {
     /// Continues the caller's trace, or begins one. Returns `None` if traces are off, or this one is not sampled.
     pub fn of_request(headers: &HeaderMap, started: Instant) -> Option<Self> {
-        TRACES.get()?;
+        tracer()?;
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Headers(headers));
         Self::start(SpanBuilder::from_name("").with_kind(SpanKind::Server), &parent, Clock::now(), started)
     }
@@ -63,7 +63,7 @@ impl Span {
 
     fn start(builder: SpanBuilder, parent: &Context, clock: Clock, started: Instant) -> Option<Self> {
         let builder = builder.with_start_time(clock.time_of(started));
-        let context = Context::new().with_span(builder.start_with_context(&TRACES.get()?.tracer, parent));
+        let context = Context::new().with_span(builder.start_with_context(tracer()?, parent));
         context.span().span_context().is_sampled().then_some(Self { context, clock })
     }
 

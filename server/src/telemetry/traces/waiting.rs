@@ -11,7 +11,7 @@ use std::{
 use jitney_batcher::{BatchReport, Tag};
 use opentelemetry::KeyValue;
 
-use super::Span;
+use super::span::Span;
 
 /// A large request is split over many batches, and must not fill the exporter's queue by itself.
 const MOST_RUNS: usize = 32;
