@@ -258,7 +258,7 @@ async fn every_operation_in_the_openapi_document_works() {
             let (model, body) = match schema.and_then(|schema| schema.rsplit('/').next()).unwrap_or_default()
             {
                 "InferRequest" => ("m", &*infer),
-                "PredictRequest" => ("m", r#"{"instances": [[1]]}"#),
+                "PredictRequest" | "RecordsRequest" => ("m", r#"{"instances": [[1]]}"#),
                 "EmbeddingsRequest" => ("e", r#"{"input": "a"}"#),
                 "EmbedRequest" | "EmbedAllRequest" | "TaskRequest" | "TokenizeRequest" => {
                     ("e", r#"{"model": "e", "inputs": "a"}"#)
@@ -272,7 +272,9 @@ async fn every_operation_in_the_openapi_document_works() {
                 _ => ("m", ""),
             };
             let url = path.replace("{model}", model).replace("{version}", "1");
-            let reply = server.send(method.to_uppercase().parse().unwrap(), &url, &[], body.to_owned()).await;
+            let target = [("x-amzn-sagemaker-target-model", model)];
+            let reply =
+                server.send(method.to_uppercase().parse().unwrap(), &url, &target, body.to_owned()).await;
             assert_eq!(reply.status, 200, "{method} {path}");
             let content = &operation["responses"]["200"]["content"]
                 [reply.header("content-type").split(';').next().unwrap()];
