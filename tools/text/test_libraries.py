@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import requests
 
+from tools.harness.server import serve
 from tools.text.models import ANSWERS, E5, MPNET, RERANKER, SST2, TOLERANCE, export_and_serve
 
 TEXTS, QUERY, PAIRS = ANSWERS["texts"], ANSWERS["query"], ANSWERS["pairs"]
@@ -82,3 +83,15 @@ def test_predict(post, compare, model, kind):
 
     assert column(found, "label") == column(expected, "label")
     compare(column(found, "score"), column(expected, "score"))
+
+
+def test_embed_all_does_not_take_the_shortcut_that_computes_one_token(compare):
+    def embed_all(*flags):
+        with serve("hf:Xenova/all-MiniLM-L6-v2", "--pooling", "cls", *flags) as server:
+            return requests.post(f"{server.url}/embed_all", json={"inputs": TEXTS[0]}).json(), server.banner
+
+    found, banner = embed_all()
+    if "goes without the `shortcut`" in banner:
+        pytest.skip("the shortcut is no faster on this machine")
+    assert "`shortcut`" in banner
+    compare(found, embed_all("--optimize", "false")[0])
