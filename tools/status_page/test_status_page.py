@@ -8,14 +8,23 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from onnx import TensorProto, helper, save
 from playwright.sync_api import expect
 
-from tools.harness.browser import chromium
 from tools.harness.paths import JITNEY
 from tools.harness.server import serve
+from tools.status_page.helpers import (
+    MARKUP,
+    card,
+    heights,
+    opened,
+    reading,
+    request_body,
+    run_in_shell,
+    take_messages,
+    wait_for_polls,
+    write_negation,
+)
 
-MARKUP = "<img src=x onerror='alert(1)'>\"$(false)`false`&amp;"
 NAME, INPUT, OUTPUT = f"model{MARKUP}", f"</td>in{MARKUP}", f"<script>out{MARKUP}"
 KEY = "open-sesame"
 WIDTH = 30_000
@@ -34,19 +43,6 @@ path = "wide.onnx"
 path = "marked.onnx"
 """
 
-expect.set_options(timeout=30_000)
-
-
-def write_negation(path, width, source="x", result="y"):
-    tensors = [helper.make_tensor_value_info(it, TensorProto.FLOAT, ["N", width]) for it in (source, result)]
-    graph = helper.make_graph([helper.make_node("Neg", [source], [result])], "g", tensors[:1], tensors[1:])
-    save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
-
-
-def request_body(data, name="x"):
-    shape = [len(data) // 2, 2]
-    return json.dumps({"inputs": [{"name": name, "datatype": "FP32", "shape": shape, "data": data}]})
-
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
@@ -63,62 +59,6 @@ def server(config):
     variables = os.environ | {"JITNEY_MAX_ENQUEUED_BATCHES": "77"}
     with serve("--config", config, "--num-batch-threads", "1", env=variables) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test on an exception, a second origin, or a console message that the test did not take."""
-    page = browser.new_page(viewport={"width": 1200, "height": 900})
-    page.messages, page.urls = [], []
-    page.on("console", lambda message: page.messages.append(message.text))
-    page.on("pageerror", lambda error: page.messages.append(error.message))
-    page.on("request", lambda request: page.urls.append(request.url))
-    yield page
-    page.unroute_all(behavior="ignoreErrors")
-    page.close()
-    assert page.messages == []
-    assert len({url.split("/")[2] for url in page.urls}) == 1
-
-
-def take_messages(page, text):
-    page.messages[:] = [message for message in page.messages if text not in message]
-
-
-def card(page, name):
-    return page.locator(".model").filter(has=page.get_by_role("heading", name=name, exact=True))
-
-
-def opened(page, name, *sections):
-    for section in sections:
-        card(page, name).get_by_text(section, exact=True).click()
-    return card(page, name)
-
-
-def reading(model, series):
-    return model.locator(f"dl .{series} dd")
-
-
-def heights(model, series):
-    """Each point of a line, in percent of its chart's height."""
-    path = model.locator(f".line.{series}").get_attribute("d")
-    return [100 - float(y) for y in re.findall(r",([^ h]+)", path)]
-
-
-def run_in_shell(line, **variables):
-    environment = {**os.environ, **variables}
-    return json.loads(subprocess.check_output(["sh", "-c", line], env=environment, timeout=60))
-
-
-def wait_for_polls(page, count):
-    # A poll starts only once the one before it has been shown.
-    for _ in range(count + 1):
-        page.wait_for_event("request", lambda request: request.url.endswith("status.json"))
 
 
 def test_names_with_markup_stay_text(server, page):
@@ -196,7 +136,7 @@ def test_the_form_sends_what_was_typed_while_the_page_polls(server, page):
     wait_for_polls(page, 2)
     expect(editor).to_be_focused()
     model.get_by_role("button", name="Send").click()
-    expect(reply).to_contain_text("[-1.5,2.0]")
+    expect(reply).to_contain_text("[-1.5, 2.0]")
 
     editor.fill(request_body([1, 2], "<b>wrong"))
     model.get_by_role("button", name="Send").click()
@@ -205,12 +145,12 @@ def test_the_form_sends_what_was_typed_while_the_page_polls(server, page):
     take_messages(page, "status of 400")
 
 
-def test_a_long_example_is_fetched_on_demand_and_its_reply_is_cut(server, page):
+def test_a_long_example_is_fetched_on_demand_and_its_reply_is_folded(server, page):
     page.goto(server.url)
     wait_for_polls(page, 1)
     assert not any(url.endswith("/example") for url in page.urls)
     model = opened(page, "wide", "Send a request", "Send")
-    expect(model.get_by_label("Reply")).to_contain_text("more characters")
+    expect(model.get_by_label("Reply")).to_contain_text(f"{WIDTH - 12:,} more")
     assert len(model.get_by_label("Reply").text_content()) < WIDTH
     expect(model.get_by_label("Request body")).to_be_empty()
 
@@ -333,3 +273,28 @@ def test_models_come_and_go_around_the_one_in_use(server, page):
 
     page.get_by_label("Filter models").fill("M42")
     expect(page.get_by_role("heading", level=2)).to_have_text(["m42"])
+
+
+def test_a_reply_is_indented_and_folded_and_keeps_every_digit(server, page):
+    rows = ",".join(["[]"] * 7)
+    body = f'{{"a":[9007199254740993,NaN,1.0],"b\\"]":{{"c":{list(range(1100))},"d":{{}}}},"e":[{rows}]}}'
+    page.route("**/infer", lambda route: route.fulfill(body=body, content_type="application/json"))
+    page.goto(server.url)
+    reply = opened(page, "held", "Send a request", "Send").get_by_label("Reply")
+    expect(reply).to_be_visible()
+    assert reply.text_content().splitlines() == [
+        "{",
+        '  "a": [9007199254740993, NaN, 1.0],',
+        '  "b\\"]": {',
+        '    "c": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11… 1,088 more],',
+        '    "d": {}',
+        "  },",
+        '  "e": [',
+        *["    [],"] * 5,
+        "    []… 1 more",
+        "  ]",
+        "}",
+    ]
+    for folded in ["1,088 more", "88 more", "1 more"]:
+        reply.get_by_role("button", name=f"… {folded}", exact=True).click()
+    assert "".join(reply.text_content().split()) == body.replace(" ", "")

@@ -17,13 +17,22 @@ use crate::{
 };
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 6] = [
+const STYLE: &str = "text/css; charset=utf-8";
+const FILES: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/status/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/status/style.css", STYLE, include_str!("page/style.css")),
+    ("/status/request.css", STYLE, include_str!("page/request.css")),
     ("/status/main.js", SCRIPT, include_str!("page/main.js")),
     ("/status/model.js", SCRIPT, include_str!("page/model.js")),
+    ("/status/version.js", SCRIPT, include_str!("page/version.js")),
+    ("/status/steps.js", SCRIPT, include_str!("page/steps.js")),
     ("/status/charts.js", SCRIPT, include_str!("page/charts.js")),
     ("/status/request.js", SCRIPT, include_str!("page/request.js")),
+    ("/status/tasks.js", SCRIPT, include_str!("page/tasks.js")),
+    ("/status/reply.js", SCRIPT, include_str!("page/reply.js")),
+    ("/status/json.js", SCRIPT, include_str!("page/json.js")),
+    ("/status/format.js", SCRIPT, include_str!("page/format.js")),
+    ("/status/dom.js", SCRIPT, include_str!("page/dom.js")),
 ];
 /// The page shows names from models' files. If one were ever parsed as markup, this stops it from running.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \

@@ -1,15 +1,20 @@
 // Turns a model's running totals into the last minute of samples, and draws them.
 
+import { fromTemplate } from "./dom.js";
+import { formatNumber, formatSeconds } from "./format.js";
+
 const WINDOW_SECONDS = 60;
-// Polls further apart than this leave a gap, rather than one long average.
-const GAP_SECONDS = 12;
+// Polls further apart than this give no reading, rather than one long average.
+const LONGEST_AVERAGE_SECONDS = 12;
+// No line joins samples that are further apart than this, as they are when the server was paused.
+const GAP_SECONDS = 4;
 
 // Each series is a sample's field, which is also its CSS class, and a label.
 const CHARTS = [
   { title: "Requests/s", format: formatNumber, series: { ok: "ok", errors: "errors" } },
   { title: "Latency", format: formatSeconds, series: { p50: "p50", p99: "p99" } },
-  { title: "Batch size", format: formatNumber, series: { batch: "mean rows" } },
-  { title: "Queue depth", format: formatNumber, series: { queued: "rows waiting" } },
+  { title: "Batch size", format: formatNumber, series: { batch: "mean rows" }, needsQueue: true },
+  { title: "Queue depth", format: formatNumber, series: { queued: "rows waiting" }, needsQueue: true },
 ];
 
 export class History {
@@ -21,10 +26,11 @@ export class History {
     return this.samples.at(-1);
   }
 
+  // Without counters, it leaves a gap.
   add(counters, status) {
     const time = Date.now() / 1000;
     const after = counters && { ...counters, uptime: status.uptime_seconds };
-    const sample = { time, queued: after?.queued_rows };
+    const sample = { time, queued: after?.queued_rows ?? undefined };
     if (follows(this.#before, after)) {
       Object.assign(sample, difference(this.#before, after, status.latency_bounds_seconds));
     }
@@ -38,7 +44,7 @@ function follows(before, after) {
   if (!before || !after) return false;
   const seconds = after.uptime - before.uptime;
   const grew = Object.entries(after.requests).every(([outcome, count]) => count >= before.requests[outcome]);
-  return seconds > 0 && seconds <= GAP_SECONDS && grew && after.runs >= before.runs;
+  return seconds > 0 && seconds <= LONGEST_AVERAGE_SECONDS && grew && after.runs >= before.runs;
 }
 
 function difference(before, after, bounds) {
@@ -73,8 +79,11 @@ export class Charts {
     root.append(...this.#charts.map((chart) => chart.root));
   }
 
-  draw(history) {
-    for (const chart of this.#charts) chart.draw(history);
+  draw(history, { hasQueue }) {
+    this.#charts.forEach((chart, index) => {
+      chart.root.hidden = Boolean(CHARTS[index].needsQueue) && !hasQueue;
+      chart.draw(history);
+    });
   }
 }
 
@@ -135,17 +144,4 @@ function unbrokenStretches(samples, field) {
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= value) ?? 10);
-}
-
-function fromTemplate(id) {
-  return document.getElementById(id).content.firstElementChild.cloneNode(true);
-}
-
-export function formatNumber(value) {
-  return value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
-}
-
-function formatSeconds(seconds) {
-  const [value, unit] = seconds < 1 ? [seconds * 1000, "ms"] : [seconds, "s"];
-  return `${value.toLocaleString("en", { maximumSignificantDigits: 2 })} ${unit}`;
 }

@@ -1,15 +1,19 @@
 // Polls the server, with the user's key if it wants one, and keeps one card for each model.
 
-import { ModelCard, setState, setText } from "./model.js";
+import { Views, setState, setText } from "./dom.js";
+import { formatPercent, formatUptime } from "./format.js";
+import { ModelCard } from "./model.js";
 
 const POLL_MS = 1000;
 const POLL_TIMEOUT_MS = 10_000;
 // With more models than this, cards start closed and can be filtered.
 const FEW_MODELS = 4;
+// The alert `JitneyNearCapacity` has the same threshold.
+const NEAR_CAPACITY = 0.85;
 const KEY_ITEM = "jitney-api-key";
 
 const byId = (id) => document.getElementById(id);
-const cards = new Map();
+const cards = new Views(byId("models"));
 let key = withStorage((storage) => storage.getItem(KEY_ITEM));
 
 // A browser that blocks cookies throws here, and the key then lasts until a reload.
@@ -37,16 +41,11 @@ const server = {
   },
 };
 
-function formatUptime(seconds) {
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
-  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
-  return `${Math.floor(seconds / size)} ${unit}`;
-}
-
 function showPhase(phase, trouble = "") {
   setState(byId("phase"), phase);
   setText(byId("trouble"), trouble);
   byId("models").classList.toggle("stale", phase === "unreachable");
+  byId("saturation").hidden = phase === "unreachable" || phase === "locked";
 }
 
 function showStatus(status) {
@@ -55,53 +54,62 @@ function showStatus(status) {
   const runtime = status.runtime ? ` · ONNX Runtime ${status.runtime}` : "";
   setText(byId("about"), `Version ${status.version}${runtime} · up ${formatUptime(status.uptime_seconds)}`);
   byId("forget-key").hidden = !key;
+  showSaturation(status.saturation);
   showModels(status);
 }
 
+function showSaturation(share) {
+  const gauge = byId("saturation");
+  gauge.style.setProperty("--share", share);
+  gauge.classList.toggle("near-capacity", share > NEAR_CAPACITY);
+  setText(gauge.querySelector(".figure"), `${formatPercent(share)} of capacity`);
+}
+
 function showModels(status) {
-  const models = new Map(status.models.map((model) => [`${model.name}/${model.version}`, model]));
+  const models = Map.groupBy(status.models, (entry) => entry.name);
   const few = models.size <= FEW_MODELS;
-  for (const [id, card] of cards) {
-    if (models.has(id)) continue;
-    card.root.remove();
-    cards.delete(id);
-  }
-  let next = byId("models").firstElementChild;
-  for (const [id, model] of models) {
-    if (!cards.has(id)) cards.set(id, new ModelCard(server, few));
-    const card = cards.get(id);
-    // Moving a card takes the focus out of it, so one that is in place is left alone.
-    if (card.root === next) next = next.nextElementSibling;
-    else byId("models").insertBefore(card.root, next);
-    card.update(model, status);
-  }
+  const findCard = (name) => cards.shown.get(name);
+  cards.show([...models.keys()], (name) => new ModelCard(name, { server, open: few, findCard }));
+  // A pipeline shows its steps' readings, so all are recorded before any is drawn.
+  for (const [name, card] of cards.shown) card.record(models.get(name), status);
+  for (const card of cards.shown.values()) card.draw();
   byId("filter").hidden = few && !byId("filter").value;
   applyFilter();
 }
 
-function applyFilter() {
-  const wanted = byId("filter").value.trim().toLowerCase();
-  for (const card of cards.values()) card.root.hidden = !card.model.name.toLowerCase().includes(wanted);
-  byId("no-models").hidden = [...cards.values()].some((card) => !card.root.hidden);
+function showOutage(error) {
+  showPhase("unreachable", `No status from the server (${error.message}). Trying again.`);
+  for (const card of cards.shown.values()) card.recordOutage();
+  for (const card of cards.shown.values()) card.draw();
 }
 
-// Polling waits for the answer, so that a locked page does not fill the server's log with 401s.
+function applyFilter() {
+  const wanted = byId("filter").value.trim().toLowerCase();
+  for (const [name, card] of cards.shown) card.root.hidden = !name.toLowerCase().includes(wanted);
+  byId("no-models").hidden = [...cards.shown.values()].some((card) => !card.root.hidden);
+}
+
+// Until a key is given, the page watches one of its own files, so that it does not fill the server's log with 401s.
 async function askForKey() {
   showPhase("locked", key ? "The server did not accept that key." : "");
   setKey(null);
-  cards.clear();
-  byId("models").replaceChildren();
+  cards.show([]);
   setText(byId("about"), "");
   for (const id of ["forget-key", "filter", "no-models"]) byId(id).hidden = true;
 
-  const form = byId("unlock");
-  form.hidden = false;
+  byId("unlock").hidden = false;
   byId("key").focus();
-  const submit = await nextEvent(form, "submit");
-  submit.preventDefault();
-  setKey(byId("key").value.trim());
-  form.reset();
-  form.hidden = true;
+  const submitted = nextEvent(byId("unlock"), "submit");
+  try {
+    while (!(await Promise.race([submitted, pause().then(checkServer)])));
+  } finally {
+    byId("unlock").hidden = true;
+  }
+}
+
+async function checkServer() {
+  const reply = await server.fetch("status/main.js", { method: "HEAD", signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
+  if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
 }
 
 async function poll() {
@@ -122,6 +130,11 @@ function nextEvent(target, name) {
 }
 
 byId("filter").addEventListener("input", applyFilter);
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  setKey(byId("key").value.trim());
+  event.target.reset();
+});
 byId("forget-key").addEventListener("click", () => {
   setKey(null);
   location.reload();
@@ -132,7 +145,7 @@ for (;;) {
   try {
     await poll();
   } catch (error) {
-    showPhase("unreachable", `No status from the server (${error.message}). Trying again.`);
+    showOutage(error);
     await pause();
   }
 }

@@ -1,55 +1,85 @@
-// One model's card. An update touches only what has changed, so selections and typing survive it.
+// One model's card: how its traffic is split, each of its versions, and its form.
 
-import { Charts, History, formatNumber } from "./charts.js";
+import { Views, element, fromTemplate, setState, setText, setTexts } from "./dom.js";
+import { formatNumber, formatPercent } from "./format.js";
 import { RequestPanel } from "./request.js";
+import { VersionView, stateOf } from "./version.js";
+
+// The style sheet has this many colours for versions.
+const TONES = 4;
 
 export class ModelCard {
-  root = document.getElementById("model").content.firstElementChild.cloneNode(true);
-  #history = new History();
-  #charts = new Charts(this.#part(".charts"));
+  root = fromTemplate("model");
+  #versions = new Views(this.#part(".versions"));
+  #shares = new Views(this.#part(".split"));
   #request;
+  #findCard;
 
-  constructor(server, open) {
+  constructor(name, { server, open, findCard }) {
     this.#request = new RequestPanel(this.#part(".request"), server);
+    this.#findCard = findCard;
+    setText(this.#part("h2"), name);
     this.root.open = open;
-    this.root.addEventListener("toggle", () => this.#showBody());
+    this.root.addEventListener("toggle", () => this.draw());
   }
 
-  update(model, status) {
-    this.model = model;
-    this.#history.add(model.counters, status);
-    setText(this.#part("h2"), model.name);
-    setText(this.#part(".version"), model.version === null ? "" : `version ${model.version}`);
-    setState(this.#part(".state"), model.state === "serving" && model.problem ? "outdated" : model.state);
-    setText(this.#part(".pulse"), pulse(this.#history.latest));
-    this.#showBody();
+  get #views() {
+    return [...this.#versions.shown.values()];
   }
 
-  // A closed card only keeps its history, which makes a hundred of them cheap.
-  #showBody() {
+  // Each entry is one version's. The newest comes first.
+  record(entries, status) {
+    const byVersion = new Map(entries.map((entry) => [entry.version, entry]));
+    const versions = [...byVersion.keys()].sort((a, b) => b - a);
+    this.#versions.show(versions, () => new VersionView(this.#findCard));
+    for (const [version, view] of this.#versions.shown) view.record(byVersion.get(version), status);
+  }
+
+  recordOutage() {
+    for (const view of this.#views) view.history.add(undefined);
+  }
+
+  // The newest readings of a version, for a pipeline that uses it.
+  latest(version) {
+    return (this.#versions.shown.get(version) ?? this.#views[0]).history.latest;
+  }
+
+  reveal() {
+    this.root.hidden = false;
+    this.root.open = true;
+    this.#part("summary").focus({ preventScroll: true });
+    this.root.scrollIntoView();
+  }
+
+  draw() {
+    const views = this.#views;
+    const entries = views.map((view) => view.entry);
+    const serving = entries.filter((entry) => entry.counters);
+    const [only] = entries.length === 1 ? entries : [];
+    const version = only ? (only.version === null ? "" : `version ${only.version}`) : `${entries.length} versions`;
+    setText(this.#part("summary .version"), version);
+    setTexts(this.#part("summary .labels"), "li", only?.labels ?? []);
+    setText(this.#part("summary .kind"), serving[0]?.kind ?? "");
+    setState(this.#part("summary .state"), overallState(entries));
+    setText(this.#part("summary .pulse"), pulse(views.map((view) => view.history.latest)));
+    // A closed card only keeps its history, which makes a hundred of them cheap.
     if (!this.root.open) return;
-    const { model } = this;
-    setText(this.#part(".problem"), model.problem ?? "");
-    this.#part(".while-serving").hidden = !model.counters;
-    if (!model.counters) return;
 
-    setText(this.#part(".batching"), sentence(model.name, model.batching));
-    this.#part(".verdict").classList.toggle("unmerged", !model.merges);
-    setText(this.#part(".text"), model.text ? sentence("It", model.text) : "");
-    setText(this.#part(".rewrites"), model.rewrites.map((rest) => sentence("It", rest)).join(" "));
-    this.#charts.draw(this.#history);
-    setText(this.#part(".totals"), totals(model.counters));
+    views.forEach((view, index) => view.draw({ isAlone: Boolean(only), tone: index % TONES }));
+    this.#drawSplit(entries);
+    this.#request.update(serving);
+  }
 
-    const optional = model.optional_inputs.map((input) => ({ ...input, name: `${input.name} (optional)` }));
-    setRows(this.#part(".inputs"), [...model.inputs, ...optional].map(tensorRow));
-    setRows(this.#part(".outputs"), model.outputs.map(tensorRow));
-    setText(this.#part(".source"), `Loaded from ${model.source}`);
-    const settings = this.#part(".settings table");
-    setRows(settings, model.settings.map(({ name, value, origin }) => [name, value, origin]));
-    model.settings.forEach(({ origin }, index) => {
-      settings.tBodies[0].rows[index].classList.toggle("default", origin === "default");
-    });
-    this.#request.update(model.example);
+  #drawSplit(entries) {
+    const sharing = entries.filter((entry) => entry.traffic > 0);
+    this.#part(".split").hidden = sharing.length < 2;
+    this.#shares.show(sharing.map((entry) => entry.version), () => ({ root: element("li") }));
+    for (const entry of sharing) {
+      const { root } = this.#shares.shown.get(entry.version);
+      root.dataset.tone = entries.indexOf(entry) % TONES;
+      root.style.flexGrow = entry.traffic * 1000;
+      root.title = root.ariaLabel = `version ${entry.version}: ${formatPercent(entry.traffic, 2)}`;
+    }
   }
 
   #part(selector) {
@@ -57,41 +87,17 @@ export class ModelCard {
   }
 }
 
-export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+// A closed card must not hide a version that has failed.
+function overallState(entries) {
+  const states = entries.map(stateOf);
+  if (!states.includes("serving")) return states.includes("outdated") ? "outdated" : states[0];
+  return states.includes("failed") || states.includes("outdated") ? "outdated" : "serving";
 }
 
-export function setState(element, state) {
-  setText(element, state);
-  element.dataset.state = state;
-}
-
-function setRows(table, rows) {
-  const body = table.tBodies[0];
-  while (body.rows.length > rows.length) body.deleteRow(-1);
-  rows.forEach((cells, index) => {
-    const row = body.rows[index] ?? body.insertRow();
-    cells.forEach((text, column) => setText(row.cells[column] ?? row.insertCell(), text));
-  });
-}
-
-function pulse({ ok, errors }) {
-  if (ok === undefined) return "";
+function pulse(samples) {
+  const measured = samples.filter(({ ok }) => ok !== undefined);
+  if (!measured.length) return "";
+  const [ok, errors] = ["ok", "errors"].map((field) => measured.reduce((sum, it) => sum + it[field], 0));
   const rate = `${formatNumber(ok + errors)} requests/s`;
   return errors > 0 ? `${rate} · ${formatNumber(errors)} errors/s` : rate;
-}
-
-function sentence(subject, rest) {
-  return `${subject} ${rest.replace(/\.?$/, ".")}`;
-}
-
-function tensorRow({ name, datatype, shape }) {
-  return [name, datatype, shape ? `[${shape.join(", ")}]` : "any"];
-}
-
-function totals({ requests }) {
-  const counts = Object.entries(requests)
-    .filter(([outcome, count]) => outcome === "ok" || count > 0)
-    .map(([outcome, count]) => `${count.toLocaleString("en")} ${outcome}`);
-  return `Requests since loading: ${counts.join(" · ")}`;
 }

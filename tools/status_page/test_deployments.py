@@ -1,0 +1,60 @@
+"""The status page with a canary, a pipeline and a Python model, and its gauge of capacity."""
+
+import re
+import signal
+
+from playwright.sync_api import expect
+
+from tools.harness.paths import JITNEY
+from tools.harness.processes import running
+from tools.harness.server import serve
+from tools.status_page.helpers import opened, reading, write_negation
+
+CANARY = """\
+[models.m]
+path = "m"
+version_policy = "all"
+version_labels = {{ stable = 1, canary = 2 }}
+traffic = {{ stable = {}, canary = {} }}
+"""
+
+
+def load(server, *flags):
+    return running(JITNEY, "loadtest", server.url, "--duration=60s", *flags)
+
+
+def test_each_version_has_its_own_share_and_charts(page, tmp_path):
+    for version in (1, 2):
+        write_negation(tmp_path / f"m/{version}/model.onnx", 2)
+    config = tmp_path / "jitney.toml"
+    config.write_text(CANARY.format(100, 0))
+    with serve("--config", config) as server:
+        page.goto(server.url)
+        model = opened(page, "m", "Send a request")
+        canary, stable = model.locator("section").all()
+        expect(canary.locator(".heading")).to_have_text(re.compile(r"Version 2\s+canary\s+serving\s+0% of"))
+        expect(stable.locator(".heading")).to_have_text(re.compile(r"Version 1\s+stable\s+serving\s+100% of"))
+        with load(server, "--rate=50"):
+            expect(reading(stable, "ok")).to_have_text(re.compile(r"^[1-9]"))
+            expect(reading(canary, "ok")).to_have_text("0")
+
+        expect(model.get_by_label("to version")).to_have_value("1")
+        model.get_by_label("to version").select_option("2")
+        config.write_text(CANARY.format(75, 25))
+        server.process.send_signal(signal.SIGHUP)
+        expect(model.locator(".share")).to_have_text(["25% of traffic", "75% of traffic"])
+        small, large = (it.bounding_box()["width"] for it in model.locator(".split li").all())
+        assert 2.9 < large / small < 3.1
+        model.get_by_role("button", name="Send").click()
+        expect(model.get_by_label("Reply")).to_contain_text('"model_version": "2"')
+        page.goto("about:blank")
+
+
+def test_the_gauge_follows_the_load(page):
+    with serve("--demo") as server:
+        page.goto(server.url)
+        gauge = page.locator("#saturation")
+        expect(gauge).to_have_text(re.compile(r"^\s*\d% of capacity"))
+        with load(server, "--concurrency=64"):
+            expect(gauge).to_have_text(re.compile(r"([3-9]\d|100)% of capacity"))
+        page.goto("about:blank")
