@@ -18,6 +18,21 @@ version_labels = {{ stable = 1, canary = 2 }}
 traffic = {{ stable = {}, canary = {} }}
 """
 
+# The steps are listed out of order, and `left` and `right` need nothing from each other.
+PIPELINE = """\
+models.left.path = "left.onnx"
+models.right.path = "right.onnx"
+models.join.path = "join.py"
+models.whole.steps = ["join", "left", "right"]
+"""
+JOIN = """\
+INPUTS = {"a": ("FP32", [-1, 2]), "b": ("FP32", [-1, 2])}
+OUTPUTS = {"total": ("FP32", [-1, 2])}
+
+def predict(a, b):
+    return {"total": a + b}
+"""
+
 
 def load(server, *flags):
     return running(JITNEY, "loadtest", server.url, "--duration=60s", *flags)

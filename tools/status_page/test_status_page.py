@@ -228,7 +228,7 @@ class Script:
             "queued_rows": 7,
         }
         models = [self.real["models"][0] | {"name": name, "counters": counters} for name in self.names]
-        broken = {"name": "broken", "version": None, "state": "failed", "problem": MARKUP}
+        broken = {"name": "broken", "version": None, "state": "failed", "problem": MARKUP, "labels": []}
         times = {"uptime_seconds": 2 * self.polls, "latency_bounds_seconds": [0.01, 0.02, 0.22]}
         route.fulfill(json=self.real | times | {"models": [*models, broken]})
 

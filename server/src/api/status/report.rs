@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jitney_config::Source;
-use jitney_models::{Model, Problem, State, Status};
+use jitney_models::{Model, Problem, State, Status, Task};
 use jitney_protocol::headers::path_segment;
 use serde_json::{Value, json};
 
@@ -78,6 +78,8 @@ fn serving(app: &App, served: &ServedModel) -> Value {
     entry["merges"] = model.queued().map(|it| it.verdict.merges()).into();
     entry["text"] = model.task_summary().into();
     entry["rewrites"] = model.queued().map(|it| it.rewrites.sentences()).into();
+    entry["platform"] = describe::platform(model).into();
+    entry["task"] = model.task().map(Task::name).into();
     entry["settings"] = settings::all(model).map(setting).collect();
     entry["example"] = example(model);
     entry["counters"] = json!({
@@ -98,10 +100,11 @@ fn file_name(path: &Path) -> String {
 
 /// Paths are relative, so that the page works behind a prefix.
 fn example(model: &Model) -> Value {
+    let version = format!("models/{}/versions/{}", path_segment(model.name()), model.version());
     if let Some((path, body)) = rest::task_example(model) {
-        return json!({ "path": &path[1..], "body": body, "body_path": null });
+        return json!({ "path": format!("{version}{path}"), "body": body, "body_path": null });
     }
-    let own = format!("v2/models/{}/versions/{}", path_segment(model.name()), model.version());
+    let own = format!("v2/{version}");
     json!({
         "path": format!("{own}/infer"),
         "body": rest::short_example_body(model),

@@ -7,6 +7,7 @@ import { VersionView, stateOf } from "./version.js";
 
 // The style sheet has this many colours for versions.
 const TONES = 4;
+const PLATFORMS = { onnxruntime_onnx: "ONNX", python: "Python", ensemble: "pipeline" };
 
 export class ModelCard {
   root = fromTemplate("model");
@@ -59,7 +60,7 @@ export class ModelCard {
     const version = only ? (only.version === null ? "" : `version ${only.version}`) : `${entries.length} versions`;
     setText(this.#part("summary .version"), version);
     setTexts(this.#part("summary .labels"), "li", only?.labels ?? []);
-    setText(this.#part("summary .kind"), serving[0]?.kind ?? "");
+    setText(this.#part("summary .kind"), PLATFORMS[serving[0]?.platform] ?? "");
     setState(this.#part("summary .state"), overallState(entries));
     setText(this.#part("summary .pulse"), pulse(views.map((view) => view.history.latest)));
     // A closed card only keeps its history, which makes a hundred of them cheap.

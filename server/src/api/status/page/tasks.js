@@ -1,7 +1,7 @@
 // The form for a model's task: what it asks for, the request that it makes, and its answer in a readable form.
 
 import { element, fromTemplate } from "./dom.js";
-import { formatNumber, formatPercent } from "./format.js";
+import { formatNumber } from "./format.js";
 import { appendFolded } from "./json.js";
 
 const ROWS = { first: 5, more: 100 };
@@ -32,7 +32,7 @@ function picture(fields) {
 
 function labels(reply) {
   const scores = reply.flat().toSorted((a, b) => b.score - a.score);
-  return scoreList(scores.map(({ label, score }) => [String(label), score]), (score) => formatPercent(score, 1));
+  return scoreList(scores.map(({ label, score }) => [label, score]));
 }
 
 function ranking(reply, body) {
@@ -40,22 +40,17 @@ function ranking(reply, body) {
   return scoreList(reply.map(({ index, score }) => [texts[index], score]));
 }
 
-// A score outside 0 to 1 is no probability, so it gets neither a bar nor a percent sign.
-function scoreList(rows, formatShare = formatScore) {
+// A score outside 0 to 1 is no probability, so it gets no bar.
+function scoreList(rows) {
   const areShares = rows.every(([, score]) => score >= 0 && score <= 1);
   const row = ([name, score]) => {
-    const figure = (areShares ? formatShare : formatScore)(score);
-    const item = element("li", "", element("span", "name", name), element("span", "score", figure));
+    const item = element("li", "", element("span", "name", name), element("span", "score", score.toFixed(4)));
     if (areShares) item.appendChild(element("div", "bar")).style.setProperty("--share", score);
     return item;
   };
   const list = element("ol", "scores");
   appendFolded(list, rows.length, ROWS, "", (into, from, to) => into.append(...rows.slice(from, to).map(row)));
   return list;
-}
-
-function formatScore(score) {
-  return score.toFixed(4);
 }
 
 function vector(reply) {
