@@ -27,5 +27,6 @@ pub use servable::{
 };
 pub use tasks::{
     Part, Task,
+    image::{ImageModel, OpenPicture},
     text::{Chosen, ChosenBy, TextModel, TextRequest},
 };

@@ -1,6 +1,6 @@
 //! What a task request's body says about which model it is for. It is read before that model is known.
 
-use crate::{error::Error, json::Reader};
+use crate::{error::Error, json::Reader, pictures::starts_as_a_picture};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Envelope {
@@ -19,6 +19,8 @@ pub enum BodyKind {
     Ranking,
     /// Its `inputs` have a `source_sentence`.
     Similarity,
+    /// Its `inputs` start with a picture in base64.
+    Pictures,
     /// Any other JSON object.
     Items,
 }
@@ -39,6 +41,9 @@ impl Envelope {
                 }
                 reader.skip()
             }),
+            ("inputs", _) if starts_as_a_picture(reader.clone()) => {
+                reader.skip().map(|()| kind = BodyKind::Pictures)
+            }
             _ => reader.skip(),
         });
         Self { model: model.filter(|name| !name.is_empty()), kind, problem: read.err() }

@@ -19,6 +19,7 @@ pub mod lookalike;
 mod message;
 pub mod oip;
 pub mod pb;
+pub mod pictures;
 pub mod recorded;
 pub mod records;
 pub mod text;

@@ -8,7 +8,7 @@ from tools.runner import jobs
 
 # The groups of pins.toml that every suite needs.
 BASE = "pytest onnx runtime"
-BENCH = "bench onnx runtime"
+BENCH = "bench onnx pillow runtime"
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ CONFORMANCE = {
         "conformance/test_embeddings.py",
         "openai",
         exports="export_embeddings.py text_families.py texts.py",
+    ),
+    "images": suite(
+        "InferenceClient on pictures, against transformers and timm",
+        "media/test_images.py",
+        "pillow",
+        exports="export_pictures.py pictures.py",
     ),
     "records": suite("MLflow's client, on /invocations", "media/test_records.py", "mlflow"),
     "text_models": suite(

@@ -48,7 +48,7 @@ settings! {
     MAX_REQUEST_SIZE: "max_request_size", Server, REQUEST_SIZE,
         "The largest request, after decompression, and the tensors that it decodes to [default: 64MiB]";
     MAX_TEXTS: "max_texts", Server, Kind::Number { least: 1, most: 1 << 20 },
-        "Most texts in one request [default: 2048]";
+        "Most texts or pictures in one request [default: 2048]";
     MAX_IMAGE_PIXELS: "max_image_pixels", Server, Kind::Number { least: 1, most: 1 << 30 },
         "Most pixels in a picture, as it is sent and as it is resized [default: 60000000]";
     OFFLINE: "offline", Server, Kind::Switch,

@@ -11,9 +11,12 @@ use std::{
 use jitney_config::Source;
 use jitney_python::ReadFile;
 
-use crate::{artifact::weights_of, tasks::text::files_beside};
+use crate::{
+    artifact::weights_of,
+    tasks::{image, text},
+};
 
-/// The state of a model's file, its text files and its external weights. `None` is a missing file.
+/// The state of a model's file, its task's files and its external weights. `None` is a missing file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Files(pub Vec<Option<Stamp>>);
 
@@ -61,7 +64,9 @@ impl Watcher {
             self.weights = if model.is_file() { weights_of(model) } else { Vec::new() };
             self.listed_at = stamp;
         }
-        let others = files_beside(model).into_iter().chain(self.weights.iter().cloned());
+        let others = [text::files_beside(model), image::files_beside(model), self.weights.clone()]
+            .into_iter()
+            .flatten();
         Files([stamp].into_iter().chain(others.map(|path| Stamp::of(&path))).collect())
     }
 

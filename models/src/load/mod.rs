@@ -29,6 +29,7 @@ use crate::{
     servable::{Kind, Loaded, PublicSignature, Queued},
     tasks::{
         TaskModel,
+        image::ImageModel,
         text::{NoText, Runnable, TextModel},
     },
 };
@@ -162,6 +163,10 @@ impl Loader<'_> {
     fn find_task(&self, companions: &Companions, binding: &Binding) -> Result<TaskModel, LoadError> {
         let run = &|inputs: &[_]| binding.call(inputs).map_err(|fault| fault.to_string());
         let model = Runnable { signature: binding.signature(), is_on_gpu: binding.is_on_gpu(), run };
+        if let Some(input) = ImageModel::input_of(model.signature) {
+            let image = ImageModel::load(input, companions, &model, self.config.text.pooling);
+            return Ok(image.map_or_else(TaskModel::NoPictures, |image| TaskModel::Image(Arc::new(image))));
+        }
         match TextModel::load(&self.config.text, companions, &model) {
             Err(NoText::Broken(problem)) => Err(self.failed(problem)),
             Err(no_text) => Ok(TaskModel::NoText(no_text)),

@@ -11,7 +11,7 @@ use super::{
     public_signature::PublicSignature,
     queued::Queued,
 };
-use crate::tasks::{Task, TaskModel, text::TextModel};
+use crate::tasks::{Task, TaskModel, image::ImageModel, text::TextModel};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
 #[derive(Clone)]
@@ -95,6 +95,11 @@ impl Model {
     /// An error is a sentence that says why it takes none.
     pub fn text(&self) -> Result<&Arc<TextModel>, String> {
         self.loaded.task.text().map_err(|reason| format!("model `{}` {reason}", self.name))
+    }
+
+    /// `None` if it takes no pictures.
+    pub fn image(&self) -> Option<&Arc<ImageModel>> {
+        self.loaded.task.image()
     }
 
     /// Its task, or why it refuses one, in a sentence that follows its name. `None` if it is not meant for any.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    image::{ImageModel, NoPictures},
     task::Task,
     text::{NoText, TextModel},
 };
@@ -10,15 +11,18 @@ use crate::binding::Shortcut;
 
 pub(crate) enum TaskModel {
     Text(Arc<TextModel>),
-    /// It still serves tensors.
+    Image(Arc<ImageModel>),
+    /// It still serves tensors, as does the next.
     NoText(NoText),
+    NoPictures(NoPictures),
 }
 
 impl TaskModel {
     pub fn task(&self) -> Option<Task> {
         match self {
             Self::Text(text) => Some(text.task()),
-            Self::NoText(_) => None,
+            Self::Image(image) => Some(image.task()),
+            Self::NoText(_) | Self::NoPictures(_) => None,
         }
     }
 
@@ -26,7 +30,8 @@ impl TaskModel {
     pub fn shortcut(&self) -> Option<Shortcut> {
         match self {
             Self::Text(text) => Some(text.shortcut()),
-            Self::NoText(_) => None,
+            Self::Image(image) => Some(image.shortcut()),
+            Self::NoText(_) | Self::NoPictures(_) => None,
         }
     }
 
@@ -35,14 +40,24 @@ impl TaskModel {
         match self {
             Self::Text(text) => Ok(text),
             Self::NoText(no_text) => Err(format!("takes no text, because {}", no_text.reason())),
+            Self::Image(_) | Self::NoPictures(_) => {
+                Err("takes no text, because it has no input for token ids".into())
+            }
         }
+    }
+
+    pub fn image(&self) -> Option<&Arc<ImageModel>> {
+        if let Self::Image(image) = self { Some(image) } else { None }
     }
 
     /// Why it has no task, in words that follow the model's name.
     pub fn refusal(&self) -> Option<String> {
         match self {
-            Self::Text(_) => None,
+            Self::Text(_) | Self::Image(_) => None,
             Self::NoText(_) => self.text().err(),
+            Self::NoPictures(NoPictures::NoFiles(reason) | NoPictures::Refused(reason)) => {
+                Some(format!("takes no pictures, because {reason}"))
+            }
         }
     }
 
@@ -51,8 +66,9 @@ impl TaskModel {
     pub fn summary(&self) -> Option<String> {
         match self {
             Self::Text(text) => Some(text.summary()),
-            Self::NoText(NoText::NotATextModel(_)) => None,
-            Self::NoText(_) => self.refusal().map(|refusal| refusal + "."),
+            Self::Image(image) => Some(image.summary()),
+            Self::NoText(NoText::NotATextModel(_)) | Self::NoPictures(NoPictures::NoFiles(_)) => None,
+            Self::NoText(_) | Self::NoPictures(_) => self.refusal().map(|refusal| refusal + "."),
         }
     }
 }

@@ -6,6 +6,8 @@ pub enum Task {
     /// It has one score. It may also be asked for that score's label.
     Rerank,
     Classify,
+    EmbedImage,
+    ClassifyImage,
 }
 
 impl Task {
@@ -15,6 +17,12 @@ impl Task {
             Self::Embed => "embed",
             Self::Rerank => "rerank",
             Self::Classify => "classify",
+            Self::EmbedImage => "embed_image",
+            Self::ClassifyImage => "classify_image",
         }
+    }
+
+    pub fn takes_pictures(self) -> bool {
+        matches!(self, Self::EmbedImage | Self::ClassifyImage)
     }
 }

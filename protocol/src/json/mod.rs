@@ -14,7 +14,7 @@ pub(crate) use element::JsonElement;
 use jitney_tensor::{DataType, Tensor};
 pub(crate) use number::starts_as_json_number;
 pub(crate) use reader::Reader;
-pub(crate) use tensor_reader::{Strings, TensorReader};
+pub(crate) use tensor_reader::{Strings, TensorReader, decode_base64};
 pub(crate) use writer::{ElementWriter, write_list, write_string};
 
 use crate::{budget::Budget, error::Result};

@@ -1,7 +1,7 @@
 //! Reads nested JSON arrays into a tensor's bytes, and checks that they are rectangular.
 
 use base64::{
-    Engine,
+    DecodeError, Engine,
     engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT},
 };
 use jitney_tensor::{DataType, Shape, Tensor, element_count, match_datatype, push_string};
@@ -152,14 +152,18 @@ fn read_string(reader: &mut Reader<'_>, strings: Strings, bytes: &mut Vec<u8>) -
         true => Ok(()),
         false => Err(not_b64()),
     })?;
-    // `base64.encodebytes` and the `base64` command break their output into lines.
-    let encoded: Vec<u8> =
-        encoded.ok_or_else(not_b64)?.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    let url_safe = encoded.iter().any(|byte| b"-_".contains(byte));
-    let decoded = if url_safe { URL_SAFE_PAD_INDIFFERENT } else { STANDARD_PAD_INDIFFERENT }.decode(encoded);
+    let decoded = decode_base64(&encoded.ok_or_else(not_b64)?);
     push_string(
         bytes,
         &decoded.map_err(|error| invalid(format_args!("`b64` is not valid base64: {error}")))?,
     );
     Ok(())
+}
+
+/// In either alphabet, with or without padding.
+pub(crate) fn decode_base64(text: &str) -> std::result::Result<Vec<u8>, DecodeError> {
+    // `base64.encodebytes` and the `base64` command break their output into lines.
+    let encoded: Vec<u8> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    let url_safe = encoded.iter().any(|byte| b"-_".contains(byte));
+    if url_safe { URL_SAFE_PAD_INDIFFERENT } else { STANDARD_PAD_INDIFFERENT }.decode(encoded)
 }

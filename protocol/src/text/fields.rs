@@ -65,8 +65,6 @@ impl Options {
     /// Reads a field that is not one route's own.
     pub(super) fn read(&mut self, reader: &mut Reader<'_>, key: &str) -> Result<()> {
         match key {
-            // The envelope has chosen the model already.
-            "model" => drop(reader.string()?),
             "truncate" if reader.peek() == Some(b'"') => {
                 let sides = [("none", None), ("start", Some(Side::Left)), ("end", Some(Side::Right))];
                 let side = choice(reader, sides)?;
@@ -81,13 +79,7 @@ impl Options {
             }
             "prompt_name" => self.prompt = Some(Prompt::Name(string(reader)?)),
             "input_type" => self.prompt = Some(Prompt::InputType(string(reader)?)),
-            // Hugging Face's older clients send these two, which concern only its hosted service.
-            "options" => reader.fields(|reader, key| match key {
-                "wait_for_model" | "use_cache" => reader.skip(),
-                _ => Err(within(key, unknown_field())),
-            })?,
-            _ if HARMLESS.contains(&key) => reader.skip()?,
-            _ => return Err(unknown_field()),
+            _ => read_common(reader, key)?,
         }
         Ok(())
     }
@@ -99,6 +91,21 @@ impl Options {
             "normalize" => reader.boolean().map(|normalize| self.normalize = Some(normalize)),
             _ => self.read(reader, key),
         }
+    }
+}
+
+/// Reads a field that any task's request may have, and refuses any other.
+pub(crate) fn read_common(reader: &mut Reader<'_>, key: &str) -> Result<()> {
+    match key {
+        // The envelope has chosen the model already.
+        "model" => reader.string().map(drop),
+        // Hugging Face's older clients send these two, which concern only its hosted service.
+        "options" => reader.fields(|reader, key| match key {
+            "wait_for_model" | "use_cache" => reader.skip(),
+            _ => Err(within(key, unknown_field())),
+        }),
+        _ if HARMLESS.contains(&key) => reader.skip(),
+        _ => Err(unknown_field()),
     }
 }
 
@@ -176,14 +183,14 @@ pub(crate) fn list<T>(
         let index = items.len();
         if index == most {
             return Err(invalid(format_args!(
-                "`{key}[{index}]` is past the limit of {most} texts; send fewer at a time or raise `max_texts`"
+                "`{key}[{index}]` is past the limit of {most} items; send fewer at a time or raise `max_texts`"
             )));
         }
         items.push(item(reader).map_err(|error| within(&format!("{key}[{index}]"), error))?);
         Ok(())
     })?;
     if items.is_empty() {
-        return Err(invalid(format_args!("`{key}` is an empty list; send at least one text")));
+        return Err(invalid(format_args!("`{key}` is an empty list; send at least one item")));
     }
     Ok(items)
 }

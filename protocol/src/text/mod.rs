@@ -12,4 +12,5 @@ pub mod tei;
 pub mod tokens;
 
 pub use fields::{Input, Options, Prompt, Side};
+pub(crate) use request::write_vector;
 pub use request::{Answer, Decode, Request, Texts};

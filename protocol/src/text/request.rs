@@ -55,7 +55,7 @@ impl Texts {
     }
 }
 
-pub(super) fn write_vector(out: &mut Vec<u8>, vector: &[f32]) -> Result<()> {
+pub(crate) fn write_vector(out: &mut Vec<u8>, vector: &[f32]) -> Result<()> {
     write_list(out, b"[]", vector, |out, value| {
         value.write(out);
         Ok(())

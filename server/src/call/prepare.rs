@@ -37,6 +37,11 @@ impl<'a> Preparer<'a> {
         }
     }
 
+    /// Limits the threads that this request takes at once. It keeps at least one.
+    pub fn use_at_most(&mut self, threads: usize) {
+        self.cores = self.cores.min(threads).max(1);
+    }
+
     /// Runs `work` on a blocking thread, once one is free. Its error is the request's fault.
     pub async fn run<T: Send + 'static>(
         &self,

@@ -97,7 +97,8 @@ fn fits(task: Option<Task>, kind: BodyKind) -> bool {
     match kind {
         BodyKind::Ranking => task == Some(Task::Rerank),
         BodyKind::Similarity => task == Some(Task::Embed),
-        BodyKind::Items | BodyKind::Raw => task != Some(Task::Rerank),
+        BodyKind::Items => matches!(task, Some(Task::Embed | Task::Classify)),
+        BodyKind::Pictures | BodyKind::Raw => task.is_some_and(Task::takes_pictures),
     }
 }
 

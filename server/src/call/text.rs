@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// One value of a reply, as a float and then as text.
-const REPLY_BYTES_PER_VALUE: usize = 20;
+pub const REPLY_BYTES_PER_VALUE: usize = 20;
 
 pub struct Tokenised {
     /// One for each text.

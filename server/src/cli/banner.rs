@@ -69,6 +69,11 @@ fn curl(curl: &str, scheme: &str, mut address: SocketAddr, model: &Model) -> Str
         if address.is_ipv6() { quote(&url) } else { url }
     };
     let own = |tail: &str| url(&format!("/v2/models/{}{tail}", path_segment(model.name())));
+    if let Some(image) = model.image() {
+        let route = if image.labels().is_some() { "predict" } else { "embed" };
+        let url = url(&format!("/models/{}/{route}", path_segment(model.name())));
+        return format!("{curl} {url} --data-binary @picture.jpg");
+    }
     match (rest::task_example(model), rest::short_example_body(model), model.example()) {
         (Some((path, body)), ..) => format!("{curl} {} -d {}", url(path), quote(&body)),
         (_, Some(body), _) => format!("{curl} {} -d {}", own("/infer"), quote(&body)),

@@ -147,6 +147,7 @@ fn as_json(model: &Model) -> Value {
         "optional_inputs": signature["optional_inputs"].take(),
         "outputs": signature["outputs"].take(),
         "text": model.text().map_or_else(|reason| reason, |text| text.summary()),
+        "pictures": model.image().map(|image| image.summary()),
         "classes": model.classes(),
         "verdict": {
             "summary": model.batching(),

@@ -39,6 +39,11 @@ mod operations {
     mod traces;
 }
 
+mod pictures {
+    mod files;
+    mod requests;
+}
+
 mod protocols {
     mod grpc;
     mod records;

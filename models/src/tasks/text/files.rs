@@ -6,7 +6,10 @@ use jitney_config::{TextConfig, stays_inside};
 use serde_json::Value;
 
 use super::choice::NoText;
-use crate::artifact::{Companions, Unavailable};
+use crate::{
+    artifact::{Companions, Unavailable},
+    tasks::json_file,
+};
 
 pub(super) const TOKENIZER: &str = "tokenizer.json";
 pub(super) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -193,32 +196,6 @@ pub(super) fn read(companions: &Companions, name: &str) -> Result<Option<Vec<u8>
 }
 
 fn json(companions: &Companions, name: &str) -> Result<Value, NoText> {
-    let Some(mut bytes) = read(companions, name)? else { return Ok(Value::Null) };
-    if name == MODEL_CONFIG {
-        bytes = with_finite_numbers(&String::from_utf8_lossy(&bytes)).into();
-    }
-    let parsed = match name {
-        MODULES => serde_json::from_slice(&bytes).map(Value::Array),
-        _ => serde_json::from_slice(&bytes).map(Value::Object),
-    };
-    parsed.map_err(|error| {
-        let line = bytes.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
-        let at_the_stop: Vec<_> =
-            line.iter().copied().skip(error.column().saturating_sub(1)).take(4).collect();
-        NoText::unreadable(name, format!("{error}{}", jitney_protocol::lookalike::note(at_the_stop)))
-    })
-}
-
-/// Python writes `Infinity` and `NaN` into some models' configs, among values that do not matter here. A string, such
-/// as a label, keeps those words.
-fn with_finite_numbers(json: &str) -> String {
-    let mut is_in_string = false;
-    let replace = |piece: &str| {
-        let replaced =
-            if is_in_string { piece.into() } else { piece.replace("Infinity", "0").replace("NaN", "0") };
-        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
-        is_in_string ^= backslashes % 2 == 0;
-        replaced
-    };
-    json.split_inclusive('"').map(replace).collect()
+    let Some(bytes) = read(companions, name)? else { return Ok(Value::Null) };
+    json_file::parse(name, bytes).map_err(|problem| NoText::unreadable(name, problem))
 }

@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use jitney_batcher::BoxError;
 use jitney_config::{Pooling, TextConfig};
 use jitney_protocol::labels::Labels;
-use jitney_tensor::{DataType, Tensor, TensorSpec, numbers::to_f64};
+use jitney_tensor::{DataType, Tensor, TensorSpec};
 
 use super::{
     choice::{Chosen, NoText},
     files::Files,
     pooling,
 };
-use crate::tasks::{labels, task::Task};
+use crate::tasks::{labels, task::Task, vectors};
 
 /// Names of an output that is the finished embedding, or the score.
 const FINISHED: [&str; 7] = [
@@ -27,8 +27,6 @@ const FINISHED: [&str; 7] = [
 const PER_TOKEN: [&str; 3] = ["token_embeddings", "last_hidden_state", "sequence_output"];
 /// An output that is wider than this, and as wide as the vocabulary, scores words even if no file says so.
 const WIDEST_HIDDEN_STATE: usize = 8192;
-/// As PyTorch's `normalize` has it.
-const SMALLEST_NORM: f32 = 1e-12;
 
 pub(super) struct Head {
     pub name: String,
@@ -139,14 +137,13 @@ impl Head {
         let (values, width) = (self.output.read(outputs, tokens)?, self.output.width);
         let mut vector: Vec<_> = match &self.pooling {
             Some(modes) => {
-                modes.value.iter().flat_map(|&mode| pooling::pool(mode, &values, width, skipped)).collect()
+                modes.value.iter().flat_map(|&mode| vectors::pool(mode, &values, width, skipped)).collect()
             }
             None => values.into(),
         };
         vector.truncate(dimensions);
         if normalises {
-            let norm = vector.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
-            vector.iter_mut().for_each(|value| *value /= norm.max(SMALLEST_NORM));
+            vectors::normalise(&mut vector);
         }
         Ok(Tensor::new(&[1, vector.len()], vector)?)
     }
@@ -161,9 +158,7 @@ impl Output {
     fn read(self, outputs: &[Tensor], tokens: usize) -> Result<Cow<'_, [f32]>, BoxError> {
         let output = &outputs[self.at];
         let count = if self.is_per_token { self.width * tokens } else { self.width };
-        let values = output.values::<f32>().unwrap_or_else(|_| {
-            Cow::Owned(to_f64(output).into_iter().flatten().map(|value| value as f32).collect())
-        });
+        let values = vectors::floats(output);
         match values {
             _ if values.len() < count => {
                 Err(format!("the output has shape {:?} for {tokens} tokens", output.shape()).into())

@@ -63,6 +63,12 @@ fn content(name: &str) -> Value {
     match name {
         "Metrics" => json!({ "text/plain": schema }),
         "InferResponse" => json!({ "application/json": schema, "application/octet-stream": {} }),
+        "RecordsRequest" => {
+            json!({ "application/json": schema, "text/csv": { "schema": { "type": "string" } } })
+        }
+        "EmbedRequest" | "ClassifyRequest" | "TaskRequest" => {
+            json!({ "application/json": schema, "image/jpeg": {}, "image/png": {}, "image/webp": {} })
+        }
         _ => json!({ "application/json": schema }),
     }
 }

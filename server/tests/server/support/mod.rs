@@ -3,6 +3,7 @@ pub mod collector;
 pub mod faults;
 mod hub;
 pub mod onnx;
+pub mod pictures;
 pub mod python;
 mod repository;
 mod server;

@@ -91,7 +91,7 @@ async fn a_bad_request_is_refused_whole_with_its_cause_and_place() {
             "`input[1]`: token 1 has the id 6, but the model's ids are below 6",
         ),
         (json!({ "input": [[3], [-1]] }), "`input[1]`: expected a token id, but found `-1`"),
-        (json!({ "input": ["a", "a", "a", "a"] }), "`input[3]` is past the limit of 3 texts"),
+        (json!({ "input": ["a", "a", "a", "a"] }), "`input[3]` is past the limit of 3 items"),
         (json!({ "input": ["a", "a a a a a a a"] }), "`input[1]`: it is longer than the `max_length` of 8"),
         (
             json!({ "input": "<".to_owned() + &"é".repeat(2_000_000) }),

@@ -106,9 +106,9 @@ async fn try_to_answer(
 
 fn protocol_of(task: Option<Task>) -> Protocol {
     match task {
-        Some(Task::Embed) => Protocol::Embeddings,
+        Some(Task::Embed | Task::EmbedImage) => Protocol::Embeddings,
         Some(Task::Rerank) => Protocol::Rerank,
-        Some(Task::Classify) => Protocol::Classify,
+        Some(Task::Classify | Task::ClassifyImage) => Protocol::Classify,
         None => Protocol::Rest,
     }
 }

@@ -5,6 +5,7 @@
 mod answer;
 mod info;
 mod job;
+mod pictures;
 mod table;
 mod text;
 mod tokens;

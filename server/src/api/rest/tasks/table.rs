@@ -9,7 +9,7 @@ use jitney_protocol::{
 use super::{
     info,
     job::{Handler, Job, Prepared, TaskRoute},
-    text, tokens,
+    pictures, text, tokens,
 };
 use crate::{
     api::rest::route::Operation,
@@ -116,17 +116,24 @@ pub static ROUTES: &[TaskRoute] = &[
 ];
 
 async fn embed(job: Job<'_>) -> Result<Prepared<'_>, Failure> {
-    text::prepare(job, tei::decode_embed).await
+    match job.served.model.image() {
+        Some(_) => pictures::prepare(job).await,
+        None => text::prepare(job, tei::decode_embed).await,
+    }
 }
 
 async fn predict(job: Job<'_>) -> Result<Prepared<'_>, Failure> {
-    text::prepare(job, classify::decode_predict).await
+    match job.served.model.image() {
+        Some(_) => pictures::prepare(job).await,
+        None => text::prepare(job, classify::decode_predict).await,
+    }
 }
 
 /// `POST /` does whatever the model is for.
 async fn any_task(job: Job<'_>) -> Result<Prepared<'_>, Failure> {
     let model = &job.served.model;
     match (model.task(), job.kind) {
+        (Some(Task::EmbedImage | Task::ClassifyImage), _) => pictures::prepare(job).await,
         (Some(Task::Embed), BodyKind::Similarity) => text::prepare(job, tei::decode_similarity).await,
         (Some(Task::Embed), _) => embed(job).await,
         (Some(Task::Rerank), kind) if kind != BodyKind::Items || !classifies(model) => {
@@ -155,7 +162,7 @@ fn embeds_text(model: &Model) -> bool {
 }
 
 fn embeds(model: &Model) -> bool {
-    embeds_text(model)
+    matches!(model.task(), Some(Task::Embed | Task::EmbedImage))
 }
 
 fn reranks(model: &Model) -> bool {
@@ -163,5 +170,5 @@ fn reranks(model: &Model) -> bool {
 }
 
 fn classifies(model: &Model) -> bool {
-    model.text().is_ok_and(|text| text.labels().is_some())
+    model.task() == Some(Task::ClassifyImage) || model.text().is_ok_and(|text| text.labels().is_some())
 }

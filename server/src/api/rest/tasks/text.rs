@@ -36,6 +36,7 @@ pub fn task_example(model: &Model) -> Option<(&'static str, String)> {
             json!({ "model": model, "query": "What is a jitney?", "texts": ["A red fruit.", "A shared taxi."] }),
         ),
         Task::Classify => ("/predict", json!({ "model": model, "inputs": "What a pleasant ride." })),
+        Task::EmbedImage | Task::ClassifyImage => return None,
     };
     Some((path, body.to_string()))
 }
