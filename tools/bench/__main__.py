@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tools.bench.pictures import check_pictures
 from tools.bench.report.page import write_report
 from tools.bench.rounds import best_settings
 from tools.bench.servers.contender import run_to_the_end
@@ -40,6 +41,7 @@ STEPS = [
     "overload",
     "embeddings-search",
     "embeddings",
+    "pictures",
     "report",
 ]
 TARGETS = [*RACES, *VARIETY]
@@ -121,6 +123,7 @@ def main() -> None:
         "micro": lambda _rounds: run_micro(),
         "harness": check_harness,
         "saturation": check_saturation,
+        "pictures": check_pictures,
     }
     for name in (name for name in whole_steps if name in arguments.steps):
         results[name] = whole_steps[name](arguments.rounds)

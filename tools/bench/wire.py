@@ -37,6 +37,8 @@ class Format(enum.Enum):
     BASE64 = enum.auto()
     # OpenAI's API. The request's arrays are the body's fields.
     EMBEDDINGS = enum.auto()
+    # A JPEG's bytes in, and its best labels out.
+    PICTURE = enum.auto()
 
     def encode(self, request: Request, **parameters: int) -> Body:
         """Only OIP_BINARY carries `parameters`."""
@@ -61,6 +63,8 @@ class Format(enum.Enum):
             case Format.EMBEDDINGS:
                 fields = {name: array.tolist() for name, array in request.items()}
                 return Body(compact(fields | {"encoding_format": "base64"}))
+            case Format.PICTURE:
+                return Body(raw, "image/jpeg")
 
     def decode(self, headers: Message, body: bytes) -> Array:
         """The output's elements, in one dimension."""
@@ -76,6 +80,13 @@ class Format(enum.Enum):
             case Format.EMBEDDINGS:
                 vectors = (base64.b64decode(item["embedding"]) for item in json.loads(body)["data"])
                 return np.frombuffer(b"".join(vectors), np.float32)
+            case Format.PICTURE:
+                return label_and_scores(json.loads(body))
+
+
+def label_and_scores(labels: list[dict[str, Any]]) -> Array:
+    """The number of the best label, and then each score."""
+    return np.array([int(labels[0]["label"].removeprefix("LABEL_")), *(it["score"] for it in labels)])
 
 
 def describe(name: str, array: Array, **fields: Any) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from tools.bench.models import model_file
 from tools.bench.wire import Array, Request
 from tools.harness.measuring import CORES
 
+TOLERANCE = 1e-4
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -26,11 +28,15 @@ class Settings:
     max_queue_size: int = 0
     # For Infinity alone, which can fuse operators in a copy of the graph.
     is_fused: bool = False
+    # For mosec alone: the processes of a stage that only decodes pictures.
+    decoders: int = 0
 
     def __str__(self) -> str:
         queue = f", queue of {self.max_queue_size}" if self.max_queue_size else ""
         fused = ", fused" if self.is_fused else ""
-        return f"{self.workers}×{self.threads}, {self.max_batch_size}, {self.wait_ms:g} ms{queue}{fused}"
+        decoders = f", {self.decoders} decoding" if self.decoders else ""
+        batches = f"{self.max_batch_size}, {self.wait_ms:g} ms"
+        return f"{self.workers}×{self.threads}, {batches}{queue}{fused}{decoders}"
 
     @property
     def wait_micros(self) -> int:
@@ -50,6 +56,7 @@ class Workload:
     insists_on_json: bool = False
     # Otherwise it runs in 8 bits, and its answers are only close.
     is_exact: bool = True
+    tolerance: float = TOLERANCE
 
     @property
     def path(self) -> Path:

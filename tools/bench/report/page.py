@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
+from tools.bench.pictures import PICTURE_WORKLOADS
 from tools.bench.report.charts import draw_floods, draw_throughput
-from tools.bench.report.targets import targets
+from tools.bench.report.targets import PICTURES_TARGET, targets, verdict
 from tools.bench.report.wording import mebibytes, percent, ranged, rate_ratio, ratio, typical_rate
 from tools.bench.rounds import NO_SERVER, rates
 from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
@@ -57,6 +58,7 @@ def machine(results: Result) -> str:
         "memory": results["memory"],
         "the batcher's CPU time": results["micro"],
         "embeddings": results["embeddings"],
+        "pictures": results["pictures"],
         "defaults against tuning": results["defaults"],
         "overload": results["overload"],
         "growth": results["growth"],
@@ -144,6 +146,18 @@ def embeddings(results: Result) -> str:
 
     lines = (line(it.title, results["embeddings"]["workloads"][it.name]["runs"]) for it in TEXT_WORKLOADS)
     return table(["Workload", "Texts/s", "Against Infinity", "Against mosec", "Against no server"], lines)
+
+
+def pictures(results: Result) -> str:
+    if not results["pictures"]:
+        return "`tools/run bench --steps pictures report` measures these."
+
+    def line(title: str, runs: Result) -> list[str]:
+        ours, target = runs[DEFAULTS], verdict(PICTURES_TARGET, runs, DEFAULTS, ["mosec"])
+        return [title, typical_rate(ours), rate_ratio(ours, runs["mosec"]), target]
+
+    lines = (line(it.title, results["pictures"]["workloads"][it.name]["runs"]) for it in PICTURE_WORKLOADS)
+    return table(["Model", "Pictures/s", "Against mosec", "Target"], lines)
 
 
 def interference(results: Result) -> str:
@@ -258,6 +272,7 @@ BLOCKS: dict[str, Callable[[Result], str]] = {
         growth,
         embeddings,
         interference,
+        pictures,
         defaults,
         flood,
         overload,

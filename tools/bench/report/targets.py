@@ -14,6 +14,7 @@ Result = dict[str, Any]
 
 LEAST_COSINE = 0.995
 VARIETY_TARGET = 0.9
+PICTURES_TARGET = 1.3
 
 
 def target_of(name: str, instructions: list[str]) -> float | None:

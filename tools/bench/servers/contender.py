@@ -26,7 +26,7 @@ import numpy as np
 
 from tools.bench.servers.launchers import DEFAULTS, LAUNCHERS, SOURCES, Launch, Launcher, Place
 from tools.bench.wire import Array, Body
-from tools.bench.workloads import Settings, Workload
+from tools.bench.workloads import TOLERANCE, Settings, Workload
 from tools.harness.measuring import CORES
 from tools.harness.paths import JITNEY, WORK
 from tools.harness.processes import HTTP, Failure, Process, free_port, running, signal_group
@@ -38,7 +38,6 @@ FOLDERS = WORK / "servers"
 START_SECONDS = 180
 RETRIES = 100
 CALLERS = 64
-TOLERANCE = 1e-4
 # Of the answer's norm, for a model that runs in 8 bits. Another request's answer would be off by far more.
 INEXACT_TOLERANCE = 0.4
 
@@ -135,7 +134,7 @@ class Contender:
         if reply.shape != expected.shape:
             return False
         if self.workload.is_exact:
-            return bool(np.allclose(reply, expected, TOLERANCE, TOLERANCE))
+            return bool(np.allclose(reply, expected, TOLERANCE, self.workload.tolerance))
         return bool(np.linalg.norm(reply - expected) <= INEXACT_TOLERANCE * np.linalg.norm(expected))
 
 

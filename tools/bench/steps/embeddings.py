@@ -13,7 +13,7 @@ import numpy as np
 from tools.bench import generators
 from tools.bench.generators import Run
 from tools.bench.rounds import NO_SERVER, best_settings, interleave, rank
-from tools.bench.servers.contender import TOLERANCE, Contender
+from tools.bench.servers.contender import Contender
 from tools.bench.servers.embedding_launchers import CANDIDATES, serve_texts
 from tools.bench.servers.launchers import DEFAULTS
 from tools.bench.steps.interference import check_interference
@@ -28,7 +28,7 @@ from tools.bench.texts import (
     sentences,
 )
 from tools.bench.wire import Array
-from tools.bench.workloads import Settings
+from tools.bench.workloads import TOLERANCE, Settings
 from tools.harness.measuring import CORES, describe_machine
 from tools.harness.processes import Failure
 

@@ -12,11 +12,19 @@ import numpy as np
 from tools.bench import generators
 from tools.bench.generators import Run
 from tools.bench.rounds import EMPTY_HANDLER, NO_SERVER, interleave
-from tools.bench.servers.contender import TOLERANCE, Contender, serve_jitney, serve_named
+from tools.bench.servers.contender import Contender, serve_jitney, serve_named
 from tools.bench.servers.launchers import DEFAULTS
 from tools.bench.texts import CHECKED_TEXTS, padded, sentences
 from tools.bench.wire import Array
-from tools.bench.workloads import CROSS_ENCODER, DISTILBERT, RESNET50, WORKLOADS, Settings, Workload
+from tools.bench.workloads import (
+    CROSS_ENCODER,
+    DISTILBERT,
+    RESNET50,
+    TOLERANCE,
+    WORKLOADS,
+    Settings,
+    Workload,
+)
 from tools.harness.measuring import describe_machine, vector_instructions
 
 UNOPTIMIZED = "Jitney, --optimize false"
