@@ -61,9 +61,10 @@ impl Probe<'_> {
             return self.conclude(passed.unwrap_or(first));
         }
 
+        let may_free = self.merge_requests != Some(false) && !binding.session().takes_requests();
         let mut declared =
             self.attempt(&program, &binding, Axes(vec![None; binding.signature().inputs.len()]));
-        if let Some((rows, inputs)) = fixed_batch(&binding).filter(|_| self.merge_requests != Some(false)) {
+        if let Some((rows, inputs)) = fixed_batch(&binding).filter(|_| may_free) {
             match self.attempt_freed(&declared, &inputs, rows) {
                 Ok(freed) => return self.conclude(freed),
                 Err(reason) => {
