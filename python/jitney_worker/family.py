@@ -19,6 +19,7 @@ from .loading import load
 from .log import log
 from .model import Model
 from .notes import Notes
+from .randomness import find_reseeders
 
 
 def serve(manifest: dict[str, Any]) -> NoReturn:
@@ -44,12 +45,22 @@ def serve(manifest: dict[str, Any]) -> NoReturn:
     else:
         apart = notes.loaded and notes.loaded["apart"] or ""
     model = None if apart else load_to_share(manifest, notes, channel, descriptors)
+    reseeders = find_reseeders()
+    # The collector would otherwise write to every object, and so copy it into each runner.
+    gc.freeze()
 
-    parent = os.getpid()
+    system.adopt_orphans()
+    parent, own_children = os.getpid(), system.children()
     while True:
         order, files = channel.receive_with_files()
         if "End" in order:
-            channel.reply(end(order["End"]))
+            own_children.discard(order["End"])
+            ending = end(order["End"])
+            # What that runner had started has passed to this process.
+            while orphans := system.children() - own_children:
+                for orphan in orphans:
+                    end(orphan)
+            channel.reply(ending)
             continue
         try:
             if len(files) != 2:
@@ -61,7 +72,10 @@ def serve(manifest: dict[str, Any]) -> NoReturn:
             if child == 0:
                 channel.socket.close()
                 system.become_runner(parent)
+                for reseed in reseeders:
+                    reseed()
                 runner.serve(files, order["StartRunner"], model, apart, manifest, notes)
+            own_children.add(child)
             channel.reply(child)
         for file in files:
             os.close(file)
@@ -86,9 +100,7 @@ def load_to_share(manifest: dict[str, Any], notes: Notes, channel: Channel, desc
         os.execve(
             sys.executable, [sys.executable, "-c", manifest["start"], *map(str, descriptors)], environment
         )
-    # The collector would otherwise write to every object, and so copy it into each runner.
     gc.collect()
-    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return model
 

@@ -45,11 +45,15 @@ class PlainModel(Model):
         self.names = [spec.name for spec in self.inputs + self.optional_inputs]
 
     def run(self, inputs: list[Array | None], channel: Channel, buffer: Buffer) -> list[Array]:
+        given = zip(self.inputs + self.optional_inputs, inputs)
+        rows = [(spec.shape[0], len(it)) for spec, it in given if it is not None and spec.shape]
         if self.is_by_name:
             result = self.predict(**{name: it for name, it in zip(self.names, inputs) if it is not None})
         else:
             result = self.predict(inputs[0])
-        if not isinstance(result, Mapping):
+        if all(spec.name in getattr(result, "columns", ()) for spec in self.outputs):
+            result = {spec.name: result[spec.name] for spec in self.outputs}
+        elif not isinstance(result, Mapping):
             if len(self.outputs) > 1 or result is None:
                 names = ", ".join(f"`{spec.name}`" for spec in self.outputs)
                 raise Fault(f"predict must return a dict with {names}, but returned {type(result).__name__}")
@@ -57,7 +61,20 @@ class PlainModel(Model):
         for spec in self.outputs:
             if spec.name not in result:
                 raise Fault(f"predict returned no output `{spec.name}`")
-        return [spec.check_shape(spec.convert(result[spec.name])) for spec in self.outputs]
+        outputs = [spec.check_shape(spec.convert(result[spec.name])) for spec in self.outputs]
+        for spec, output in zip(self.outputs, outputs):
+            check_rows(spec, output, rows)
+        return outputs
+
+
+def check_rows(spec: Spec, output: Array, rows: list[tuple[int | str, int]]) -> None:
+    """A first axis that is declared as an input's is must have the size of that input's."""
+    expected = [count for axis, count in rows if [axis] == spec.shape[:1] and isinstance(axis, str)]
+    if expected and len(output) not in expected:
+        raise Fault(
+            f"output `{spec.name}` has {len(output)} rows for an input of {expected[0]}; if its first "
+            'axis counts something else, give that a name in OUTPUTS, such as "boxes"'
+        )
 
 
 def read_specs(table: str, declared: Any) -> list[Spec]:

@@ -40,7 +40,7 @@ def serve(
             channel.refuse(fault)
         else:
             channel.reply(hello(model, apart))
-            run_batches(model, channel, files[1], settings["model_memory"])
+            run_batches(model, channel, files[1], settings["model_memory"], notes)
         code = 0
     except SystemExit as stop:
         log.exception(stop)
@@ -56,18 +56,18 @@ def prepare(
 ) -> Model:
     if model is None:
         gpu = None if settings["device"] == "Cpu" else settings["device"]["Cuda"]
-        model = load(manifest, notes, settings["serial"], gpu)
+        try:
+            model = load(manifest, notes, settings["serial"], gpu)
+        except Fault as fault:
+            if notes.loaded is None:
+                raise
+            raise Fault(f"{fault}; each worker loads its own copy, since {apart}") from None
         note_loaded(notes, model, apart)
         return model
     notes.refresh()
     system.limit_allocations(settings["model_memory"])
-    # Every fork would otherwise draw the same numbers.
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
-    if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.seed()
-        if settings["threads"] != manifest["threads"]:
-            sys.modules["torch"].set_num_threads(settings["threads"])
+    if "torch" in sys.modules and settings["threads"] != manifest["threads"]:
+        sys.modules["torch"].set_num_threads(settings["threads"])
     return model
 
 
@@ -92,12 +92,15 @@ def hello(model: Model, apart: str) -> dict[str, Any]:
     }
 
 
-def run_batches(model: Model, channel: Channel, buffer_file: int, model_memory: int) -> None:
+def run_batches(model: Model, channel: Channel, buffer_file: int, model_memory: int, notes: Notes) -> None:
     from .tensors import Buffer
 
     buffer = Buffer(buffer_file)
     while (order := channel.receive()) is not None:
-        log.is_trial = order["is_trial"]
+        if notes.is_recording and not order["is_trial"]:
+            notes.refresh()
+        # A model may put off reading its files until it first runs.
+        log.is_trial = notes.is_recording = order["is_trial"]
         try:
             outputs = model.run([it and buffer.read(it) for it in order["inputs"]], channel, buffer)
             if sum(output.nbytes for output in outputs) * COPIES_OF_AN_OUTPUT > model_memory:
@@ -109,7 +112,7 @@ def run_batches(model: Model, channel: Channel, buffer_file: int, model_memory: 
         else:
             del outputs
             channel.reply(reply)
-    log.is_trial = False
+    log.is_trial = notes.is_recording = False
     finalize(model)
     channel.reply(None)
 

@@ -27,6 +27,8 @@ class Spec:
                 # NumPy's own string types would drop the zeros at a string's end.
                 return as_strings(np.asarray(value, np.object_), as_bytes)
             array = np.asarray(value)
+            if array.dtype == np.object_:
+                array = np.asarray(array.tolist())
         except Exception as error:
             raise Fault(
                 f"output `{self.name}` is not an array of {self.datatype}: {describe(error)}"

@@ -13,6 +13,7 @@ import sys
 
 PR_SET_PDEATHSIG = 1
 PR_SET_NAME = 15
+PR_SET_CHILD_SUBREAPER = 36
 # systemd and `pkill` signal every process, and the server needs its workers while it drains or reloads.
 SERVERS_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 # The server watches what a run really uses. The limit here only refuses at once what could never fit.
@@ -24,6 +25,17 @@ IS_LINUX = sys.platform == "linux"
 def set_name(name: bytes) -> None:
     if IS_LINUX:
         ctypes.CDLL(None).prctl(PR_SET_NAME, name)
+
+
+def adopt_orphans() -> None:
+    if IS_LINUX:
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def children() -> set[int]:
+    with contextlib.suppress(OSError), open("/proc/thread-self/children") as listing:
+        return set(map(int, listing.read().split()))
+    return set()
 
 
 def survive_signals() -> None:

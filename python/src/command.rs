@@ -31,6 +31,7 @@ const MODULES: &[(&str, &str)] = modules![
     "model",
     "notes",
     "plain",
+    "randomness",
     "runner",
     "spec",
     "system",

@@ -52,31 +52,27 @@ impl Loader<'_> {
         let memory = (self.pool.shared_name(), *model_memory);
         let supervision =
             Arc::new(Supervision::new(self.runtime.supervisor(), &model_names[0], memory, *load_timeout));
-        let loaded = self.take_steps(&supervision, observer);
+        let loaded = match self.config.source.python_file() {
+            Some(path) => self.load_python(path, &supervision, observer),
+            None => self.load_onnx(&supervision, observer),
+        };
         // A run that was stuck is the cause of whatever failed after it.
         supervision.finish_loading().map_err(|fault| self.failed(fault)).and(loaded)
     }
 
-    fn take_steps(
+    fn load_onnx(
         &self,
         supervision: &Arc<Supervision>,
         observer: impl Observer,
     ) -> Result<Loaded, LoadError> {
         let started = Instant::now();
-        let (opened, config) = match self.config.source.python_file() {
-            Some(path) => self.open_python(path, supervision)?,
-            None => (self.open_onnx(supervision)?, self.config.clone()),
-        };
-        Loader { config: &config, ..*self }.put_in_queue(opened, started, supervision, observer)
-    }
-
-    fn open_onnx(&self, supervision: &Arc<Supervision>) -> Result<Opened, LoadError> {
         let (file, program) = self.fetch()?;
         let program = self.rewrite(program.supervised(supervision.clone(), self.placement.threaded_runs()));
         let opening = Instant::now();
         let binding = self.open(&*program)?;
         let (open_time, classes) = (opening.elapsed(), file.graph.classes());
-        Ok(Opened { program, binding, open_time, companions: file.companions, classes })
+        let opened = Opened { program, binding, open_time, companions: file.companions, classes };
+        self.put_in_queue(opened, started, supervision, observer)
     }
 
     fn put_in_queue(

@@ -4,9 +4,10 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::Instant,
 };
 
+use jitney_batcher::Observer;
 use jitney_config::{Device, QueueConfig};
 use jitney_engine::process::Supervision;
 use jitney_onnx::library::count_gpus;
@@ -14,17 +15,38 @@ use jitney_protocol::pb::{self, Int64, inference::ModelConfig};
 use jitney_python::{PythonModel, PythonProgram, interpreter};
 
 use super::{Opened, error::LoadError, loader::Loader};
-use crate::{artifact::Companions, servable::PeersOf};
+use crate::{
+    artifact::Companions,
+    servable::{Loaded, PeersOf},
+};
 
 const ENVIRONMENT: &str = "EXECUTION_ENV_PATH";
 
 impl Loader<'_> {
-    /// Also gives the configuration as the model has completed it.
-    pub(super) fn open_python(
+    pub(super) fn load_python(
         &self,
         path: &Path,
         supervision: &Arc<Supervision>,
-    ) -> Result<(Opened, QueueConfig), LoadError> {
+        observer: impl Observer,
+    ) -> Result<Loaded, LoadError> {
+        let started = Instant::now();
+        let program = Arc::new(self.seal_python(path, supervision)?);
+        let loaded = self.open(&*program).and_then(|binding| {
+            let opened = Opened {
+                program: program.clone(),
+                binding,
+                open_time: started.elapsed(),
+                companions: Companions::Disk(path.into()),
+                classes: BTreeMap::new(),
+            };
+            let config = &self.completed_config(&program)?;
+            Loader { config, ..*self }.put_in_queue(opened, started, supervision, observer)
+        });
+        *self.files_read.lock() = program.files_read();
+        loaded
+    }
+
+    fn seal_python(&self, path: &Path, supervision: &Arc<Supervision>) -> Result<PythonProgram, LoadError> {
         self.check_gpus()?;
         let model = PythonModel {
             path,
@@ -35,19 +57,7 @@ impl Loader<'_> {
             triton_config: pb::to_json(&self.triton_config(), Int64::Number),
         };
         let peers = Box::new(PeersOf::new(self.directory, self.pool.shared_name()));
-        let program =
-            PythonProgram::seal(&model, supervision, peers).map_err(|problem| self.failed(problem))?;
-        let binding = self.open(&program);
-        *self.files_read.lock() = program.files_read();
-        let (binding, config) = (binding?, self.completed_config(&program)?);
-        let opened = Opened {
-            program: Arc::new(program),
-            binding,
-            open_time: Duration::ZERO,
-            companions: Companions::Disk(path.into()),
-            classes: BTreeMap::new(),
-        };
-        Ok((opened, config))
+        PythonProgram::seal(&model, supervision, peers).map_err(|problem| self.failed(problem))
     }
 
     /// The model brings its own CUDA libraries, so only the devices are checked.
@@ -81,9 +91,11 @@ impl Loader<'_> {
         let mut config = self.config.declared.file.clone().unwrap_or_default();
         (config.name, config.backend) = (self.config.model_names[0].clone(), "python".into());
         config.max_batch_size.get_or_insert(0);
+        config.instance_group = self.placement.instance_groups(&config.name, config.instance_group);
         config
     }
 
+    /// With what `auto_complete_config` has added.
     fn completed_config(&self, program: &PythonProgram) -> Result<QueueConfig, LoadError> {
         let mut config = self.config.clone();
         let Some(json) = program.triton_config() else { return Ok(config) };

@@ -63,6 +63,20 @@ impl Runner<'_> {
             }
         }
 
+        // One extreme row can hide another, as a NaN hides a batch's largest value. So each is also tried by itself.
+        for extreme in extremes.iter().filter(|_| !analysis.is_row_wise) {
+            let beside = |at| self.answers_in_batch(&[&ordinary(at).0, extreme], output_axes);
+            let pairs = [beside(0)?, beside(answers.len() - 1)?];
+            compare(&rounding, &pairs[0][0], first_answer, "when other rows share its run")?;
+            compare(
+                &rounding,
+                &pairs[1][0],
+                &ordinary(answers.len() - 1).1,
+                "when other rows share its run",
+            )?;
+            compare(&exact, &pairs[0][1], &pairs[1][1], "with the values in the other rows")?;
+        }
+
         let batched = first.iter().zip(&self.axes.0).filter(|(_, axis)| axis.is_some());
         let elements: usize = batched.map(|(input, _)| input.len()).sum();
         for size in [2, batch_size.min(MOST_ELEMENTS / elements.max(1)).clamp(FEWEST_ROWS, MOST_ROWS)] {

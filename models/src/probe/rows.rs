@@ -38,11 +38,13 @@ const ORDINARY: [Variation; 3] = [
 ];
 
 /// A NaN is the sharpest: it spreads through any arithmetic that mixes rows, however small the weight.
-const EXTREME: [Variation; 5] = [
+/// It and zero also stand for missing values, which a model may fill from the other rows.
+const EXTREME: [Variation; 6] = [
     vary(|_, x| 1e3 * x, |_, n| n, 50),
     vary(|_, x| -1e3 * x, other_integer, 0),
     vary(|at, x| if at % 2 == 0 { 1e30 * x } else { -1e30 * x }, |_, n| n, 1),
     vary(|_, _| f64::NAN, |_, n| n, 1),
+    vary(|_, _| 0.0, |_, _| 0.0, 1),
     vary(|_, x| x, |at, n| if at % 2 == 0 { 100.0 * n + 100.0 } else { -n - 1.0 }, 1),
 ];
 

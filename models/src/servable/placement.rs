@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, thread};
 
 use jitney_config::{Device, PoolConfig};
+use jitney_protocol::pb::inference::{ModelInstanceGroup, model_instance_group::Kind};
 
 /// More threads than this gain a single run little, and each is kept for every model.
 const MOST_FOR_ONE_RUN: usize = 8;
@@ -63,6 +64,33 @@ impl Placement {
 
     pub(crate) fn device_of(&self, worker: usize) -> Device {
         self.devices[worker % self.devices.len()]
+    }
+
+    /// A `config.pbtxt`'s groups, or else one for this pool, with the devices that it really has.
+    pub fn instance_groups(
+        &self,
+        model: &str,
+        mut groups: Vec<ModelInstanceGroup>,
+    ) -> Vec<ModelInstanceGroup> {
+        let number =
+            |device: &Device| if let Device::Cuda(number) = device { Some(i32::from(*number)) } else { None };
+        let gpus: Vec<_> = self.devices.iter().filter_map(number).collect();
+        if groups.is_empty() {
+            let count = self.workers.div_ceil(self.devices.len()) as i32;
+            groups.push(ModelInstanceGroup { name: model.into(), count, ..Default::default() });
+        }
+        for (index, group) in groups.iter_mut().enumerate() {
+            if group.name.is_empty() {
+                group.name = format!("{model}_{index}");
+            }
+            group.count = group.count.max(1);
+            group.set_kind(if gpus.is_empty() { Kind::Cpu } else { Kind::Gpu });
+            group.gpus.retain(|number| gpus.contains(number));
+            if group.gpus.is_empty() {
+                group.gpus.clone_from(&gpus);
+            }
+        }
+        groups
     }
 
     /// How many runs may want helper threads at once.

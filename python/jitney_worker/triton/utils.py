@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from ..tensors import Array, join_strings, split_strings
@@ -30,8 +29,8 @@ TRITONSERVER_MEMORY_GPU, TRITONSERVER_MEMORY_CPU = range(2)
 TRITONSERVER_REQUEST_FLAG_SEQUENCE_START = 1
 TRITONSERVER_REQUEST_FLAG_SEQUENCE_END = 2
 TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
-# This module is first imported in the model's folder.
-MODEL_FOLDER = os.getcwd()
+# It is set before the model is imported.
+model_folder = ""
 
 
 class PreferredMemory:
@@ -53,7 +52,7 @@ def get_output_tensor_by_name(inference_response: InferenceResponse, name: str) 
 
 
 def get_model_dir() -> str:
-    return MODEL_FOLDER
+    return model_folder
 
 
 def serialize_byte_tensor(input_tensor: Array) -> bytes:

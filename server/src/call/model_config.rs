@@ -1,10 +1,9 @@
 //! A model's configuration in Triton's form.
 
-use jitney_config::{Device, Origin};
-use jitney_models::{Model, Placement, Queued};
+use jitney_config::Origin;
+use jitney_models::{Model, Queued};
 use jitney_protocol::pb::inference::{
-    ModelConfig, ModelDynamicBatching, ModelInstanceGroup, ModelVersionPolicy,
-    model_instance_group::Kind,
+    ModelConfig, ModelDynamicBatching, ModelVersionPolicy,
     model_version_policy::{Latest, PolicyChoice, Specific},
 };
 
@@ -30,7 +29,7 @@ pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
         config.default_model_filename = file.into();
     }
     config.dynamic_batching = dynamic_batching(model, queued, &config);
-    config.instance_group = instance_groups(model, &queued.placement, config.instance_group);
+    config.instance_group = queued.placement.instance_groups(model.name(), config.instance_group);
     let optimization = config.optimization.get_or_insert_default();
     // Triton always shows these two. Jitney has no pinned buffers.
     optimization.input_pinned_memory.get_or_insert_default();
@@ -59,31 +58,4 @@ fn dynamic_batching(model: &Model, queued: &Queued, config: &ModelConfig) -> Opt
         batching.preferred_batch_size.push(config.max_batch_size());
     }
     Some(batching)
-}
-
-/// The file's groups, or else one for the model's pool, with the devices that it really has.
-fn instance_groups(
-    model: &Model,
-    placement: &Placement,
-    mut groups: Vec<ModelInstanceGroup>,
-) -> Vec<ModelInstanceGroup> {
-    let number =
-        |device: &Device| if let Device::Cuda(number) = device { Some(i32::from(*number)) } else { None };
-    let gpus: Vec<_> = placement.devices.iter().filter_map(number).collect();
-    if groups.is_empty() {
-        let count = placement.workers.div_ceil(placement.devices.len()) as i32;
-        groups.push(ModelInstanceGroup { name: model.name().into(), count, ..Default::default() });
-    }
-    for (index, group) in groups.iter_mut().enumerate() {
-        if group.name.is_empty() {
-            group.name = format!("{}_{index}", model.name());
-        }
-        group.count = group.count.max(1);
-        group.set_kind(if gpus.is_empty() { Kind::Cpu } else { Kind::Gpu });
-        group.gpus.retain(|number| gpus.contains(number));
-        if group.gpus.is_empty() {
-            group.gpus.clone_from(&gpus);
-        }
-    }
-    groups
 }

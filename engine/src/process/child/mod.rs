@@ -62,6 +62,7 @@ pub fn serve<H: Host>(folder: Option<&Path>, host: impl Fn(Files) -> H) -> io::R
         }
     }
     drop(models);
+    system::end_orphans();
     folder.map_or(Ok(()), fs::remove_dir_all)
 }
 

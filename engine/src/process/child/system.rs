@@ -43,6 +43,17 @@ pub(super) fn become_fork_server() {
     }
 }
 
+/// A program that a model started may have left its process group. It passes to this process when its parent ends.
+pub(super) fn end_orphans() {
+    let first_child =
+        || fs::read_to_string("/proc/thread-self/children").ok()?.split(' ').next()?.parse().ok();
+    while let Some(orphan) = first_child().and_then(Pid::from_raw)
+        && process::kill_process(orphan, process::Signal::KILL).is_ok()
+    {
+        let _ = process::waitpid(Some(orphan), process::WaitOptions::empty());
+    }
+}
+
 pub(super) fn become_runner() {
     // A system that is out of memory should kill a runner first, since it is the cheapest to replace.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");

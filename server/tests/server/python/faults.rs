@@ -30,7 +30,7 @@ const HARMFUL: &str = "
             print(' \\x1b[31m')
             os.write(1, b'from one \\xff\\n')
             os.write(2, b'from two\\n')
-        if 9014 in x: subprocess.Popen(['sleep', '600'])
+        if 9014 in x: subprocess.Popen(['sleep', '600'], start_new_session=True)
         return {'y': y}";
 
 #[tokio::test]
@@ -42,7 +42,7 @@ async fn a_request_at_fault_fails_alone() {
         (9002, "500 model `m`: KeyError: 'table'"),
         (9003, "500 model `m`: output `y` is declared as INT64, but is float64"),
         (9004, "500 model `m`: output `y` is declared as [-1, 1], but has the shape [1]"),
-        (9005, "500 model `m` gave output `y` the shape [2, 1] for 1 rows"),
+        (9005, "500 model `m`: output `y` has 2 rows for an input of 1"),
         (9006, "500 model `m`: predict returned no output `y`"),
         (9007, "500 model `m`: predict must return a dict with `y`, but returned NoneType"),
         (9008, "500 model `m` crashed: its process ended with SIGABRT"),
@@ -75,6 +75,15 @@ async fn an_endless_loop_is_killed_at_its_deadline() {
     let endless = InferRequest { timeout_micros: 200_000, ..request("x INT64 [[9012]]") };
     assert_eq!(server.infer_request("m", &endless, false).await.status, 504);
     assert_eq!(server.y("m", 1).await, Ok(2));
+}
+
+#[tokio::test]
+async fn the_programs_that_a_worker_started_end_with_it() {
+    let server = Server::python(&integers(HARMFUL), "--num-batch-threads 1 --intra-op-threads 1").await;
+    assert_eq!(server.y("m", 9014).await, Ok(18028));
+    assert_eq!(server.children("sleep").len(), 1);
+    assert_contains(&server.y("m", 9008).await.unwrap_err(), "SIGABRT");
+    assert!(server.children("sleep").is_empty());
 }
 
 #[tokio::test]

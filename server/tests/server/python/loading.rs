@@ -100,6 +100,33 @@ async fn a_restart_never_mixes_old_code_with_new_files() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_read_at_the_first_run_is_part_of_the_model() {
+    let code = "
+        def predict(x):
+            import helper
+            return x + helper.offset";
+    let start = async |flags: &str| {
+        let folder = Folder::empty();
+        folder.write("real/m.py", integers(code));
+        folder.write("real/helper.py", "offset = int(open('offset.txt').read())");
+        folder.write("real/offset.txt", "1");
+        std::os::unix::fs::symlink("real", folder.path("link")).unwrap();
+        let server = folder.serve_python(&format!("real/../link/m.py {flags}")).await;
+        server.folder.write("real/offset.txt", "2");
+        server
+    };
+    let server = start(QUICK).await;
+    eventually(Ok(2), async || server.y("m", 0).await).await;
+
+    let server = start("--poll-interval 0").await;
+    signal_all("KILL", &server.children("jitney-runner")).await;
+    assert_eq!(
+        server.y("m", 0).await,
+        Err("503 model `m`: offset.txt has changed since the model was loaded".into())
+    );
+}
+
+#[tokio::test]
 async fn python_beside_an_onnx_file_is_not_run() {
     let folder = Folder::with_versions(&[("m", &[2])]);
     folder.write("repo/m/2/model.py", "raise SystemExit");

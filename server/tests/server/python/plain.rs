@@ -58,7 +58,7 @@ async fn a_function_that_mixes_rows_runs_alone_and_says_why() {
     let cases = [
         ("x - x.max()", "output `y` changes when other rows share its run"),
         ("np.sort(x, axis=0)", "output `y` changes when other rows share its run"),
-        ("x[:1]", "output `y` depends on the rows but has no batch axis"),
+        ("x[:1]", "output `y` has 1 rows for an input of 2"),
         ("x + np.random.randint(1 << 40)", "output `y` changes from one run to the next"),
     ];
     for (expression, reason) in cases {
@@ -66,6 +66,67 @@ async fn a_function_that_mixes_rows_runs_alone_and_says_why() {
         assert_contains(server.verdict("m"), "runs each request whole and alone");
         assert_contains(server.verdict("m"), reason);
     }
+}
+
+#[tokio::test]
+async fn mixing_that_only_some_values_set_off_is_found() {
+    let expressions = [
+        "x / 255 if x.max() > 100 else x",
+        "np.where(np.isnan(x), np.nanmean(x, axis=0), x)",
+        "np.where(x == 0, x.mean(axis=0), x)",
+    ];
+    for expression in expressions {
+        let source = integers(&format!("\ndef predict(x): return {expression}")).replace("INT64", "FP32");
+        assert_contains(Server::python(&source, "").await.verdict("m"), "runs each request whole and alone");
+    }
+}
+
+#[tokio::test]
+async fn an_output_may_count_something_other_than_rows_if_it_names_that_axis() {
+    let code = "
+        def predict(x):
+            return np.repeat(x, 2, axis=0)";
+    let server = Server::python(&integers(code), "").await;
+    assert_contains(
+        &server.y("m", 1).await.unwrap_err(),
+        "500 model `m`: output `y` has 2 rows for an input of 1",
+    );
+    let named = integers(code) + "OUTPUTS = {'y': ('INT64', ['boxes', 1])}";
+    assert_eq!(
+        Server::python(&named, "").await.infer("m", "x INT64 [[1]]").await.output(),
+        tensor("INT64 [[1], [1]]")
+    );
+}
+
+#[tokio::test]
+async fn workers_draw_their_own_numbers_unless_the_model_chose_a_seed() {
+    let code = "
+        import functools
+        np.random.seed(1)
+        own, seeded = np.random.default_rng(), np.random.default_rng(1)
+        @functools.cache
+        def drawn():
+            return np.array([own.integers(1 << 60), seeded.integers(1 << 60), np.random.randint(1 << 60)])
+        def predict(x):
+            return drawn()[x % 3]";
+    let server = Server::python(&integers(code), "--num-batch-threads 1 --intra-op-threads 1").await;
+    let before = join_all([0, 1, 2].map(|x| server.y("m", x))).await;
+    faults::signal_all("KILL", &server.children("jitney-runner")).await;
+    let after = join_all([0, 1, 2].map(|x| server.y("m", x))).await;
+    assert_ne!(before[0].as_ref().unwrap(), after[0].as_ref().unwrap());
+    assert_eq!(before[1..], after[1..]);
+}
+
+#[tokio::test]
+async fn a_pickle_finds_a_class_that_its_training_script_defined() {
+    let code = "
+        import pickle
+        class Scaler:
+            factor = 7
+        scaler = pickle.loads(b'c__main__\\nScaler\\n)R.')
+        def predict(x):
+            return x * scaler.factor";
+    assert_eq!(Server::python(&integers(code), "").await.y("m", 1).await, Ok(7));
 }
 
 #[tokio::test]

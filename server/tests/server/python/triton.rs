@@ -62,6 +62,34 @@ async fn a_request_keeps_its_own_parameters() {
 }
 
 #[tokio::test]
+async fn it_imports_and_finds_things_as_it_would_in_triton() {
+    let code = "
+        def initialize(self, args):
+            import c_python_backend_utils, shared
+            from . import neighbour
+            assert json.loads(args['model_config'])['instance_group'][0]['kind'] == 'KIND_CPU'
+            self.offset = shared.n + neighbour.n + int(open('repo/m/offset.txt').read())
+        def execute(self, requests):
+            return [reply(x_of(request) + self.offset) for request in requests]";
+    let folder = Folder::empty();
+    folder.write_triton("m", TRITON_INTEGERS, code);
+    std::fs::rename(folder.path("repo/m/1/model.py"), folder.path("repo/m/1/real.py")).unwrap();
+    let files = [
+        ("1/model.py", "from .real import *"),
+        ("1/neighbour.py", "n = 1"),
+        ("shared.py", "n = 20"),
+        ("offset.txt", "300"),
+    ];
+    for (name, text) in files {
+        folder.write(&format!("repo/m/{name}"), text);
+    }
+    let server = folder.serve_python(&format!("repo {QUICK}")).await;
+    assert_eq!(server.y("m", 0).await, Ok(321));
+    server.folder.write("repo/m/offset.txt", "400");
+    eventually(Ok(421), async || server.y("m", 0).await).await;
+}
+
+#[tokio::test]
 async fn a_model_completes_its_own_configuration() {
     let code = "
         @staticmethod
