@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use crate::{
@@ -125,15 +126,16 @@ impl Discovery {
         overrides: &Stack<'_>,
     ) -> Result<(), ConfigError> {
         let (origin, config) = (Origin::File(folder.into()), triton_name::find(folder, &mut self.warnings)?);
-        let TritonConfig { settings, mut declared, model_file, warnings } = if let Some(config) = config {
-            triton::read(&config, name, self.triton)?
-        } else if self.triton.needs_file && membership == Membership::Repository {
-            return Err(
-                origin.error("it has no config.pbtxt, and auto-completion is switched off; write one")
-            );
-        } else {
-            TritonConfig::default()
-        };
+        let TritonConfig { settings, mut declared, model_file, pipeline, warnings } =
+            if let Some(config) = config {
+                triton::read(&config, name, self.triton)?
+            } else if self.triton.needs_file && membership == Membership::Repository {
+                return Err(
+                    origin.error("it has no config.pbtxt, and auto-completion is switched off; write one")
+                );
+            } else {
+                TritonConfig::default()
+            };
         // Triton's own flag says that the callers are Triton's, who expect its shapes even without a file.
         if entry.origin == Origin::Flag(REPOSITORY_FLAG.into()) {
             declared.file.get_or_insert_default();
@@ -142,7 +144,11 @@ impl Discovery {
         let settings = entry.settings.merged_over(&settings);
         let stack = overrides.with_fallbacks([&settings]);
 
-        let present = versions(folder)?;
+        let (mut present, pipeline) = (versions(folder)?, pipeline.map(Arc::new));
+        // An ensemble's version is an empty folder, which Git and many ways of copying leave out.
+        if present.is_empty() && pipeline.is_some() {
+            present.insert(ONLY_VERSION, folder.into());
+        }
         let policy = stack.version_policy(VERSION_POLICY).unwrap_or(VersionPolicy::Latest(1));
         let chosen = policy.choose(present.keys().copied());
         if present.is_empty() {
@@ -162,6 +168,7 @@ impl Discovery {
         self.add_routing(name, &stack, &chosen)?;
         for version in chosen {
             let source = Source::File(model_in(&present[&version], model_file.as_deref()));
+            let source = pipeline.clone().map_or(source, Source::Pipeline);
             let mut defaults = Layer::default();
             // It may call other models in the middle of a run, so it must not hold the workers that they need.
             let pool = source.python_file().map(|_| triton::own_pool(name));

@@ -22,8 +22,8 @@ pub use load::LoadError;
 pub use probe::{Decision, Verdict};
 pub use rewrite::{Difference, Gain, Outcome, Rewrites};
 pub use servable::{
-    Answer, Budget, Call, CallError, Callee, Directory, Finder, Inputs, Meter, Model, Placement, Queued,
-    Reply, Servable, StepTiming, usable_cores,
+    Answer, Budget, Call, CallError, Callee, Directory, Finder, Inputs, Meter, Model, Pipeline, Placement,
+    Queued, Reply, Servable, StepSummary, StepTiming, usable_cores,
 };
 pub use tasks::{
     Part, Task,

@@ -52,6 +52,10 @@ impl Amount {
         self.combine(other, usize::wrapping_sub, u64::wrapping_sub)
     }
 
+    pub fn times(self, count: usize) -> Self {
+        self.combine(self, |it, _| it.saturating_mul(count), |it, _| it.saturating_mul(count as u64))
+    }
+
     fn combine(
         self,
         other: Self,

@@ -9,6 +9,8 @@ use super::error::{Error, TimeLimit};
 pub struct Outlook {
     /// It includes the safety margin.
     pub(crate) time: Duration,
+    /// How much each further request ahead of it would add.
+    pub(crate) per_request: Duration,
     /// Whether some queue could not start the request at once.
     pub(crate) waits: bool,
 }
@@ -16,12 +18,21 @@ pub struct Outlook {
 impl Outlook {
     /// For a request that goes to the `next` queue after this one.
     pub fn then(self, next: Self) -> Self {
-        Self { time: self.time.saturating_add(next.time), waits: self.waits || next.waits }
+        let (time, per_request) =
+            (self.time.saturating_add(next.time), self.per_request.saturating_add(next.per_request));
+        Self { time, per_request, waits: self.waits || next.waits }
     }
 
     /// For a request that is in this queue and the `other` at once.
     pub fn beside(self, other: Self) -> Self {
-        Self { time: self.time.max(other.time), waits: self.waits || other.waits }
+        let (time, per_request) = (self.time.max(other.time), self.per_request.max(other.per_request));
+        Self { time, per_request, waits: self.waits || other.waits }
+    }
+
+    /// For a request that comes after this many others, which are still in earlier queues.
+    pub fn behind(self, requests: usize) -> Self {
+        let wait = self.per_request.saturating_mul(requests.try_into().unwrap_or(u32::MAX));
+        Self { time: self.time.saturating_add(wait), ..self }
     }
 
     /// Fails if the request would take longer than is `allowed`. One that waits nowhere passes, so that a forecast

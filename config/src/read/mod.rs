@@ -4,6 +4,7 @@ mod args;
 mod compat;
 pub(crate) mod folders;
 mod raw;
+mod steps;
 mod text_file;
 pub(crate) mod toml_file;
 pub(crate) mod triton_name;

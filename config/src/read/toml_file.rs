@@ -11,10 +11,12 @@ use toml::{
 
 use super::{
     folders::{kind_of, parse_source},
-    raw::{BatchingSection, ModelEntry, RawConfig},
+    raw::{BatchingSection, ModelEntry, RawConfig, SourceKind},
+    steps,
 };
 use crate::{
-    settings::{Layer, SETTINGS, Scope},
+    settings::{Layer, SETTINGS, SHARED_NAME, Scope, Setting},
+    spec::Source,
     value::{ConfigError, Origin},
 };
 
@@ -82,6 +84,9 @@ impl Reader<'_> {
 
     fn model(&self, item @ (name, _): Item<'_>) -> Result<ModelEntry, ConfigError> {
         let (origin, name) = (self.origin(name.span()), name.get_ref().to_string());
+        if self.table(item)?.keys().any(|key| normalise(key.get_ref()) == "steps") {
+            return self.pipeline(item);
+        }
         let (paths, others): (Vec<_>, Vec<_>) =
             self.table(item)?.iter().partition(|(key, _)| normalise(key.get_ref()) == "path");
         let mut settings = Layer::default();
@@ -89,13 +94,44 @@ impl Reader<'_> {
 
         let [(key, path)] = paths[..] else {
             return Err(
-                origin.error(format_args!("[models.{name}] needs one `path`: a .onnx file or hf:owner/repo"))
+                origin.error(format_args!("[models.{name}] needs one `path`: a .onnx file or hf:owner/repo. A pipeline has `steps` instead"))
             );
         };
         let path = path.get_ref().as_str().ok_or_else(|| "`path` must be a string".to_owned());
         let source = path.and_then(|path| parse_source(path.trim(), origin.folder()));
         let source = source.map_err(|problem| self.origin(key.span()).error(problem))?;
         Ok(ModelEntry { name, kind: kind_of(&source, true), source, settings, origin })
+    }
+
+    fn pipeline(&self, item @ (name, _): Item<'_>) -> Result<ModelEntry, ConfigError> {
+        let (mut steps, mut outputs, mut settings) = (None, None, Layer::default());
+        for item @ (key, value) in self.table(item)? {
+            let (name, origin) = (normalise(key.get_ref()), self.origin(key.span()));
+            let is_for_a_run =
+                |it: &Setting| !matches!(it.scope, Scope::Model | Scope::Server) || it == SHARED_NAME;
+            let was_given = match name.as_str() {
+                "steps" => steps.replace(value).is_some(),
+                "outputs" => outputs.replace(value).is_some(),
+                _ if name == "path" || SETTINGS.iter().any(|it| it.name == name && is_for_a_run(it)) => {
+                    let problem =
+                        format!("a pipeline runs nothing itself; give `{name}` to its steps' own models");
+                    return Err(origin.error(problem));
+                }
+                _ => self.read_settings([item], &[Scope::Model], &mut settings).map(|()| false)?,
+            };
+            if was_given {
+                return Err(origin.error(format_args!("`{name}` is already set; remove one")));
+            }
+        }
+        let pipeline = steps::read(steps.expect("it has `steps`"), outputs, &|span| self.origin(span))?;
+        let (origin, name) = (self.origin(name.span()), name.get_ref().to_string());
+        Ok(ModelEntry {
+            name,
+            kind: SourceKind::File,
+            source: Source::Pipeline(pipeline.into()),
+            settings,
+            origin,
+        })
     }
 
     fn read_settings<'a>(
@@ -119,10 +155,13 @@ impl Reader<'_> {
     fn misplaced(&self, (key, value): Item<'_>) -> ConfigError {
         let (written, name) = (key.get_ref(), normalise(key.get_ref()));
         let nearest = (SETTINGS.iter().map(|setting| (setting.name, setting.scope)))
-            .chain([("path", Scope::Model)])
+            .chain(["path", "steps", "outputs"].map(|name| (name, Scope::Model)))
             .min_by_key(|(known, _)| strsim::damerau_levenshtein(known, &name))
             .filter(|(known, _)| strsim::damerau_levenshtein(known, &name) <= known.len() / 3);
         self.origin(key.span()).error(match nearest {
+            Some(("outputs", _)) if name == "outputs" => {
+                "`outputs` belongs beside a pipeline's `steps`".into()
+            }
             Some((known, scope)) if known == name => format!("`{known}` belongs under {}", scope.sections()),
             Some((known, _)) => format!("unknown setting `{written}`; did you mean `{known}`?"),
             None if value.get_ref().is_table() || value.get_ref().is_array() => format!(

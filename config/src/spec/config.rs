@@ -1,8 +1,15 @@
 //! The validated configuration: pools, their queues, and the models that cannot be used.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{declared::Declared, server::ServerConfig, source::Source, text::TextConfig};
+use super::{
+    declared::Declared, pipeline::PipelineConfig, server::ServerConfig, source::Source, text::TextConfig,
+};
 use crate::{
     settings::Origins,
     value::{self, ConfigError, Device, Origin, Precision},
@@ -107,6 +114,13 @@ pub struct SampleInputs {
     pub origin: Origin,
 }
 
+impl QueueConfig {
+    /// A pipeline is listed among the queues for its name and version, though it has no queue of its own.
+    pub fn pipeline(&self) -> Option<&Arc<PipelineConfig>> {
+        if let Source::Pipeline(pipeline) = &self.source { Some(pipeline) } else { None }
+    }
+}
+
 impl Constants {
     /// The values as a TOML file would hold them.
     pub fn to_toml(&self) -> toml::Value {
@@ -130,13 +144,36 @@ impl Config {
             .map(|(name, _)| name)
     }
 
+    /// These models' names, and those of the steps of any pipelines among them.
+    pub fn with_steps<'a>(&'a self, names: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+        let (mut all, mut new) = (BTreeSet::new(), Vec::from_iter(names));
+        while let Some(name) = new.pop() {
+            if all.insert(name.to_owned()) {
+                let own =
+                    self.pools.iter().flat_map(|pool| &pool.queues).filter(|it| it.model_names[0] == name);
+                let steps = own.filter_map(QueueConfig::pipeline).flat_map(|pipeline| &pipeline.steps);
+                new.extend(steps.map(|step| step.model.as_str()));
+            }
+        }
+        all
+    }
+
+    /// The models to load without a call: those of `--load-model`, those outside any repository, and their steps.
+    /// `None` if it is all of them.
+    pub fn start_up_models(&self) -> Option<BTreeSet<String>> {
+        let queues = self.pools.iter().flat_map(|pool| &pool.queues);
+        let outside =
+            queues.filter(|it| it.membership != Membership::Repository).map(|it| &it.model_names[0]);
+        Some(self.with_steps(self.server.start_up_models.as_ref()?.iter().chain(outside).map(String::as_str)))
+    }
+
     /// The GPUs of the pools that have an ONNX model to load at start-up.
     pub fn start_up_gpus(&self) -> Vec<Device> {
+        let wanted = self.start_up_models();
         let is_wanted = |queue: &QueueConfig| {
-            let named =
-                self.server.start_up_models.as_ref().filter(|_| queue.membership == Membership::Repository);
-            queue.source.python_file().is_none()
-                && named.is_none_or(|names| names.contains(&queue.model_names[0]))
+            queue.pipeline().is_none()
+                && queue.source.python_file().is_none()
+                && wanted.as_ref().is_none_or(|names| names.contains(&queue.model_names[0]))
         };
         let pools = self.pools.iter().filter(|pool| pool.queues.iter().any(is_wanted));
         pools.flat_map(|pool| pool.devices.clone()).filter(|&device| device != Device::Cpu).collect()

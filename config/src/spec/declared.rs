@@ -14,6 +14,14 @@ pub struct Declared {
     pub outputs: Vec<DeclaredTensor>,
 }
 
+impl Declared {
+    /// The classes of each output that has a label file.
+    pub fn labels(&self) -> impl Iterator<Item = (String, Vec<String>)> {
+        let labelled = self.outputs.iter().filter(|output| !output.labels.is_empty());
+        labelled.map(|output| (output.name.clone(), output.labels.clone()))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeclaredTensor {
     pub name: String,

@@ -2,12 +2,14 @@
 
 mod config;
 mod declared;
+mod pipeline;
 mod server;
 mod source;
 mod text;
 
 pub use config::*;
 pub use declared::*;
+pub use pipeline::*;
 pub use server::*;
 pub use source::*;
 pub use text::*;

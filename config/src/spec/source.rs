@@ -3,7 +3,10 @@
 use std::{
     fmt,
     path::{Component, Path, PathBuf},
+    sync::Arc,
 };
+
+use super::pipeline::PipelineConfig;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
@@ -11,6 +14,7 @@ pub enum Source {
     File(PathBuf),
     Hub(HubModel),
     Demo,
+    Pipeline(Arc<PipelineConfig>),
 }
 
 /// `hf:owner/repo[@revision][:file]`.
@@ -51,6 +55,7 @@ impl Source {
             }
             Self::Hub(model) => model.repo.clone(),
             Self::Demo => "demo".into(),
+            Self::Pipeline(_) => unreachable!("a pipeline is named where it is written"),
         }
     }
 
@@ -102,6 +107,10 @@ impl fmt::Display for Source {
                 file.iter().try_for_each(|file| write!(f, ":{file}"))
             }
             Self::Demo => f.write_str("the built-in demo"),
+            Self::Pipeline(pipeline) => {
+                let models: Vec<_> = pipeline.steps.iter().map(|step| step.model.as_str()).collect();
+                write!(f, "the pipeline of {}", models.join(", "))
+            }
         }
     }
 }

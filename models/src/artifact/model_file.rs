@@ -38,6 +38,7 @@ impl ModelFile {
                     Fetched::Export(path) => (path.clone(), Companions::Disk(path)),
                 }
             }
+            Source::Pipeline(_) => unreachable!("the catalog joins a pipeline, and fetches nothing"),
             Source::Demo => {
                 return Ok(Self {
                     graph: Graph::new(DEMO_MODEL.into()),

@@ -2,7 +2,7 @@
 //!
 //! `watch` looks at a version's files, `plan` decides what to do about them, and `reconcile` asks for it.
 //! `loads` runs the loads on other threads, `switch` puts their versions to use, and `retire` removes the old ones.
-//! `traffic` says when the versions' shares change.
+//! `traffic` says when the versions' shares change. `pipelines` joins each pipeline to the versions that serve.
 //!
 //! # Invariants
 //! - A version is probed and warm before it is published, and what it replaces serves until then.
@@ -12,6 +12,7 @@
 
 mod loads;
 mod observer;
+mod pipelines;
 mod plan;
 mod problem;
 mod reconcile;

@@ -26,8 +26,13 @@ pub enum Trigger<'a> {
 }
 
 impl Trigger<'_> {
-    fn concerns(self, model: &str) -> bool {
-        !matches!(self, Self::Call { name, .. } if name != model)
+    /// The models that a call is about. As in Triton, loading a pipeline loads its steps, and unloading it leaves them.
+    fn called(self, config: &Config) -> Option<BTreeSet<String>> {
+        match self {
+            Self::Call { name, is_wanted: true } => Some(config.with_steps([name])),
+            Self::Call { name, is_wanted: false } => Some([name.into()].into()),
+            _ => None,
+        }
     }
 }
 
@@ -35,7 +40,12 @@ impl Catalog {
     /// Returns at once. [`start_loads`](Self::start_loads) and [`finish_loads`](Self::finish_loads) do the rest.
     pub fn reconcile(&mut self, config: &Config, trigger: Trigger<'_>, observer: &mut impl CatalogObserver) {
         let published = self.statuses();
-        self.update_unloaded(config, trigger);
+        let called = trigger.called(config);
+        let concerns = |model: &str| called.as_ref().is_none_or(|called| called.contains(model));
+        if let Trigger::Call { is_wanted, .. } = trigger {
+            self.last_calls.extend(called.iter().flatten().map(|name| (name.clone(), is_wanted)));
+        }
+        self.update_unloaded(config);
         self.update_broken(config, trigger, observer);
         let desired = self.desired_versions(config);
 
@@ -52,34 +62,29 @@ impl Catalog {
         };
 
         let mut has_begun = false;
-        for version in desired.iter().filter(|version| trigger.concerns(version.name())) {
+        for version in desired.iter().filter(|version| concerns(version.name())) {
             if let Some(snapshot) = self.plan(version, is_forced, is_settled(version.name())) {
                 self.begin_load(snapshot, is_forced, config.server.offline, observer);
                 has_begun = true;
             }
         }
-        if let Trigger::Call { name, .. } = trigger {
-            self.loads.hurry(name);
-        }
+        called.iter().flatten().for_each(|name| self.loads.hurry(name));
 
-        self.wanted_versions.retain(|name, _| !trigger.concerns(name));
+        self.wanted_versions.retain(|name, _| !concerns(name));
         let names: BTreeSet<_> = self.slots.keys().map(|(name, _)| name).collect();
-        for name in names.into_iter().filter(|name| trigger.concerns(name) && is_settled(name)) {
+        for name in names.into_iter().filter(|name| concerns(name) && is_settled(name)) {
             let versions = desired.iter().filter(|it| it.name() == name).map(|it| it.queue.version);
             self.wanted_versions.insert(name.clone(), versions.collect());
         }
-        let changes = [self.move_labels(), self.move_traffic(), self.retire_surplus()];
-        if has_begun || changes.contains(&true) || self.statuses() != published {
+        if self.settle(observer) || has_begun || self.statuses() != published {
             observer.changed(self);
         }
     }
 
     /// A repository's model follows the latest call that named it, and otherwise `--load-model`.
-    fn update_unloaded(&mut self, config: &Config, trigger: Trigger<'_>) {
-        if let Trigger::Call { name, is_wanted } = trigger {
-            self.last_calls.insert(name.into(), is_wanted);
-        }
-        let by_default = |name| config.server.start_up_models.as_ref().is_none_or(|all| all.contains(name));
+    fn update_unloaded(&mut self, config: &Config) {
+        let at_start_up = config.start_up_models();
+        let by_default = |name| at_start_up.as_ref().is_none_or(|all| all.contains(name));
         let is_wanted = |name| self.last_calls.get(name).copied().unwrap_or(by_default(name));
         self.unloaded = config.repository_models().filter(|&name| !is_wanted(name)).cloned().collect();
     }

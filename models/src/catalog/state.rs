@@ -76,6 +76,13 @@ pub(super) struct Loading {
     pub files_read: Arc<Mutex<Vec<ReadFile>>>,
 }
 
+impl Loading {
+    /// For a pipeline, which waits only for its steps. No job has this serial number.
+    pub fn without_a_thread(snapshot: Snapshot<Desired>) -> Self {
+        Self { serial: 0, snapshot, is_forced: false, files_read: Default::default() }
+    }
+}
+
 impl Slot {
     pub fn is_waiting_for(&self, serial: usize) -> bool {
         self.loading.as_ref().is_some_and(|loading| loading.serial == serial)

@@ -24,11 +24,12 @@ impl Catalog {
         observer: &mut impl CatalogObserver,
     ) {
         let Desired { pool: key, queue } = snapshot.desired.clone();
-        let pool = self.pool(&key);
+        let pool = queue.pipeline().is_none().then(|| self.pool(&key));
         let slot = self.slots.get_mut(&snapshot.desired.slot_key()).expect("planning made the slot");
         let pool = match pool {
-            Ok(pool) => pool,
-            Err(error) => {
+            None => return slot.loading = Some(Loading::without_a_thread(snapshot)),
+            Some(Ok(pool)) => pool,
+            Some(Err(error)) => {
                 observer.load_ended(&queue, Err(&error));
                 (slot.loading, slot.failed) = (None, Some((snapshot, error)));
                 return;
@@ -71,11 +72,22 @@ impl Catalog {
     pub fn finish_loads(&mut self, observer: &mut impl CatalogObserver) {
         while let Some((serial, took, outcome)) = self.loads.next_ended() {
             self.switch(serial, took, outcome, observer);
+            self.settle(observer);
+            observer.changed(self);
+        }
+    }
+
+    /// Does all that follows from which versions serve. Returns whether anything changed.
+    pub(super) fn settle(&mut self, observer: &mut impl CatalogObserver) -> bool {
+        let mut has_changed = self.move_labels() | self.move_traffic() | self.retire_surplus();
+        // A pipeline's new version retires its old one, which may be a step of another.
+        while self.join_pipelines(observer) {
             self.move_labels();
             self.move_traffic();
             self.retire_surplus();
-            observer.changed(self);
+            has_changed = true;
         }
+        has_changed
     }
 
     /// Blocks until every load has ended, or one has failed [fatally](Self::fatal_problem). The catalog's `wake` must

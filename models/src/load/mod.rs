@@ -4,6 +4,7 @@ mod calibrate;
 mod error;
 mod loader;
 mod optimize;
+pub(crate) mod pipeline;
 mod python;
 
 use std::{
@@ -172,8 +173,7 @@ impl Loader<'_> {
 
     /// Label files come before the graph's own classes.
     fn with_labels(&self, mut classes: BTreeMap<String, Vec<String>>) -> BTreeMap<String, Vec<String>> {
-        let labelled = self.config.declared.outputs.iter().filter(|output| !output.labels.is_empty());
-        classes.extend(labelled.map(|output| (output.name.clone(), output.labels.clone())));
+        classes.extend(self.config.declared.labels());
         classes
     }
 }

@@ -75,8 +75,8 @@ impl Call {
 pub type Meter = Box<dyn Fn(usize) -> Result<(), BoxError> + Send + Sync>;
 
 pub trait Budget: Send + Sync {
-    /// Counts `bytes` until the hold is dropped, or refuses them.
-    fn hold(self: Arc<Self>, bytes: usize) -> Result<Hold, BoxError>;
+    /// Counts `bytes` until the hold is dropped, or refuses them. The same request holds `others` already.
+    fn hold(self: Arc<Self>, bytes: usize, others: usize) -> Result<Hold, BoxError>;
 }
 
 pub enum Inputs {

@@ -1,6 +1,9 @@
 //! A model that is ready to serve.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use jitney_config::QueueConfig;
 use jitney_tensor::{Signature, Tensor, TensorSpec};
@@ -8,6 +11,7 @@ use jitney_tensor::{Signature, Tensor, TensorSpec};
 use super::{
     call::{Answer, Call, Servable},
     directory::Callee,
+    pipeline::Pipeline,
     public_signature::PublicSignature,
     queued::Queued,
 };
@@ -30,12 +34,32 @@ pub(crate) struct Loaded {
 /// What answers a model's calls.
 pub(crate) enum Kind {
     Queued(Box<Queued>),
+    Pipeline(Box<Joined>),
+}
+
+/// A pipeline, with what it took from its steps' models at load.
+pub(crate) struct Joined {
+    pub pipeline: Pipeline,
+    pub example: Option<Vec<(String, Tensor)>>,
+    /// Those of the pipelines among its steps count too.
+    pub total_steps: usize,
+    /// Each step's. Requests find them anew, so these are not kept loaded.
+    pub models: Vec<Weak<Loaded>>,
+}
+
+impl Loaded {
+    /// Whether it is a pipeline that was joined to these very `models`.
+    pub fn is_joined_to(&self, models: &[Model]) -> bool {
+        let Kind::Pipeline(joined) = &self.kind else { return false };
+        joined.models.iter().map(Weak::as_ptr).eq(models.iter().map(|model| Arc::as_ptr(&model.loaded)))
+    }
 }
 
 impl Model {
     pub fn servable(&self) -> &dyn Servable {
         match &self.loaded.kind {
             Kind::Queued(queued) => &**queued,
+            Kind::Pipeline(joined) => &joined.pipeline,
         }
     }
 
@@ -43,12 +67,28 @@ impl Model {
     pub fn queued(&self) -> Option<&Queued> {
         match &self.loaded.kind {
             Kind::Queued(queued) => Some(queued),
+            Kind::Pipeline(_) => None,
+        }
+    }
+
+    pub fn pipeline(&self) -> Option<&Pipeline> {
+        match &self.loaded.kind {
+            Kind::Queued(_) => None,
+            Kind::Pipeline(joined) => Some(&joined.pipeline),
+        }
+    }
+
+    pub(crate) fn total_steps(&self) -> usize {
+        match &self.loaded.kind {
+            Kind::Queued(_) => 0,
+            Kind::Pipeline(joined) => joined.total_steps,
         }
     }
 
     fn public(&self) -> &PublicSignature {
         match &self.loaded.kind {
             Kind::Queued(queued) => &queued.public,
+            Kind::Pipeline(joined) => &joined.pipeline.plan.public,
         }
     }
 
@@ -116,6 +156,7 @@ impl Model {
     pub fn batching(&self) -> String {
         match &self.loaded.kind {
             Kind::Queued(queued) => queued.batching(self.config()),
+            Kind::Pipeline(joined) => joined.pipeline.plan.summary(),
         }
     }
 
@@ -134,6 +175,7 @@ impl Model {
     pub fn example(&self) -> Option<Vec<(String, Tensor)>> {
         match &self.loaded.kind {
             Kind::Queued(queued) => queued.example().filter(|_| self.config().sample_inputs.is_none()),
+            Kind::Pipeline(joined) => joined.example.clone(),
         }
     }
 

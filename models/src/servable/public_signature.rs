@@ -40,15 +40,25 @@ impl PublicSignature {
                 accepted.inputs.iter().enumerate().filter(|(_, spec)| spec.shape.is_some()).map(unchanged),
             );
         }
-        let is_batched = max_batch_size > Some(0);
-        let listed = apply("input", &mut accepted.inputs, &declared.inputs, is_batched)?;
-        inputs.retain(|input| listed.iter().all(|other| other.at != input.at));
-        inputs.extend(listed);
+        let mut public = Self::of(accepted, binding.signature().inputs.len(), declared)?;
+        inputs.retain(|input| public.inputs.iter().all(|listed| listed.at != input.at));
+        public.inputs.splice(..0, inputs);
+        Ok(public)
+    }
+
+    /// Callers must send the first `required_inputs` of those that are `accepted`.
+    pub fn of(
+        mut accepted: Signature,
+        required_inputs: usize,
+        declared: &Declared,
+    ) -> Result<Self, ConfigError> {
+        let is_batched = declared.file.as_ref().is_some_and(|file| file.max_batch_size() > 0);
+        let inputs = apply("input", &mut accepted.inputs, &declared.inputs, is_batched)?;
         let mut outputs = apply("output", &mut accepted.outputs, &declared.outputs, is_batched)?;
         outputs.retain(|output| output.public != output.inner);
 
         let mut required = accepted.clone();
-        required.inputs.truncate(binding.signature().inputs.len());
+        required.inputs.truncate(required_inputs);
         Ok(Self { required, accepted, inputs, outputs })
     }
 
@@ -67,11 +77,18 @@ impl PublicSignature {
 
     /// Gives the model's outputs their public shapes.
     pub fn reshape_outputs(&self, outputs: &mut [Tensor]) -> Result<(), TensorError> {
-        for Reshape { at, public, inner } in &self.outputs {
-            let shape = convert(outputs[*at].shape(), inner, public);
-            outputs[*at] = outputs[*at].clone().reshape(&shape)?;
+        for Reshape { at, .. } in &self.outputs {
+            outputs[*at] = self.reshape_output(*at, outputs[*at].clone())?;
         }
         Ok(())
+    }
+
+    pub fn reshape_output(&self, at: usize, output: Tensor) -> Result<Tensor, TensorError> {
+        let Some(Reshape { public, inner, .. }) = self.outputs.iter().find(|it| it.at == at) else {
+            return Ok(output);
+        };
+        let shape = convert(output.shape(), inner, public);
+        output.reshape(&shape)
     }
 
     /// Turns inputs that the model ran into ones that a caller may send.

@@ -69,6 +69,11 @@ fn ceiling(budget: usize) -> usize {
     budget / (TIMES_WHAT_IS_FREE + 1) * TIMES_WHAT_IS_FREE
 }
 
+fn more_than_its_share(budget: usize) -> Failure {
+    let problem = format!("the request needs more than its share of the `memory_budget` of {budget} bytes");
+    Failure::new(Cause::TooLarge, format!("{problem}; send less at a time or raise it"))
+}
+
 impl Account {
     pub fn lease(self: &Arc<Self>) -> Lease {
         Lease { account: self.clone(), bytes: 0 }
@@ -76,10 +81,13 @@ impl Account {
 }
 
 impl Budget for Account {
-    fn hold(self: Arc<Self>, bytes: usize) -> Result<Hold, BoxError> {
-        let mut lease = Lease { account: self, bytes: 0 };
-        lease.grow_within(TIMES_WHAT_IS_FREE_BETWEEN_STEPS, bytes, bytes)?;
-        Ok(Box::new(lease))
+    fn hold(self: Arc<Self>, bytes: usize, others: usize) -> Result<Hold, BoxError> {
+        let (budget, mut lease) = (self.memory.budget, self.lease());
+        match lease.grow_within(TIMES_WHAT_IS_FREE_BETWEEN_STEPS, bytes, bytes) {
+            Ok(()) => Ok(Box::new(lease)),
+            Err(_) if bytes + others > ceiling(budget) => Err(more_than_its_share(budget).into()),
+            Err(refusal) => Err(refusal.into()),
+        }
     }
 }
 
@@ -110,9 +118,7 @@ impl Lease {
         }
         self.set(before);
         if wanted > ceiling(budget) {
-            let problem =
-                format!("the request needs more than its share of the `memory_budget` of {budget} bytes");
-            return Err(Failure::new(Cause::TooLarge, format!("{problem}; send less at a time or raise it")));
+            return Err(more_than_its_share(budget));
         }
         self.account.refusals.fetch_add(1, Relaxed);
         let message = format!(

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::UNIX_EPOCH};
 
-use jitney_models::{self as models, Model, Problem, Queued, Status};
+use jitney_models::{self as models, Model, Problem, Queued, Status, StepSummary};
 use jitney_protocol::{
     oip,
     pb::{
@@ -72,6 +72,16 @@ pub fn signature(model: &Model) -> Value {
         [&model.signature().inputs, model.optional_inputs(), &model.signature().outputs]
             .map(|specs| specs.iter().map(spec).collect::<Value>());
     json!({ "inputs": inputs, "optional_inputs": optional_inputs, "outputs": outputs })
+}
+
+/// A pipeline's steps, each with the pipeline's names for the tensors that it takes and makes.
+pub fn steps(model: &Model) -> Option<Value> {
+    let step = |StepSummary { model, version, inputs, outputs }| {
+        let [inputs, outputs] =
+            [inputs, outputs].map(|pairs| pairs.iter().map(|&(_, name)| name).collect::<Value>());
+        json!({ "model": model, "version": version, "inputs": inputs, "outputs": outputs })
+    };
+    Some(model.pipeline()?.steps().map(step).collect())
 }
 
 /// An empty `name` asks for every model, and an empty `version` for every version.

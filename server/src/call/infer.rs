@@ -41,7 +41,9 @@ pub struct RequestContext {
 /// A request that is ready for its model.
 pub struct Decoded<Encode> {
     pub inputs: Inputs,
+    /// These three are as in a [`Call`].
     pub reads_only_listed: bool,
+    pub wanted: Vec<usize>,
     pub parameters: Option<Arc<str>>,
     /// For these two, 0 is the default.
     pub priority: u64,
@@ -81,6 +83,7 @@ impl ServedModel {
             let Decoded {
                 inputs,
                 reads_only_listed,
+                wanted,
                 parameters,
                 priority,
                 timeout_micros,
@@ -88,7 +91,8 @@ impl ServedModel {
                 encode,
             } = decode.await?;
             let deadline = context.deadline(timeout_micros);
-            let mut call = Call { reads_only_listed, parameters, priority, deadline, ..Call::new(inputs) };
+            let mut call =
+                Call { reads_only_listed, wanted, parameters, priority, deadline, ..Call::new(inputs) };
             if let Inputs::Tensors(tensors) = &call.inputs {
                 call.hold = lease.for_inputs(tensors);
             }
@@ -137,7 +141,9 @@ impl ServedModel {
             },
             CallError::Step { step, error } => {
                 let message = format!("pipeline `{}`, {step}: {error}", self.model.name());
-                Failure::new(self.failure(*error).cause, message)
+                // The caller named a model that exists, and the step's may come back.
+                let cause = Some(self.failure(*error).cause).filter(|&cause| cause != Cause::NotFound);
+                Failure::new(cause.unwrap_or(Cause::Unavailable), message)
             }
         }
     }

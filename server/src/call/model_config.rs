@@ -1,9 +1,10 @@
 //! A model's configuration in Triton's form.
 
 use jitney_config::Origin;
-use jitney_models::{Model, Queued};
+use jitney_models::{Model, Pipeline, Queued, StepSummary};
 use jitney_protocol::pb::inference::{
-    ModelConfig, ModelDynamicBatching, ModelVersionPolicy,
+    ModelConfig, ModelDynamicBatching, ModelEnsembling, ModelVersionPolicy,
+    model_ensembling::Step,
     model_version_policy::{Latest, PolicyChoice, Specific},
 };
 
@@ -17,6 +18,7 @@ pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
     config.name = model.name().into();
     config.platform = describe::platform(model).into();
     config.version_policy = Some(version_policy(app, model, config.version_policy.take()));
+    config.ensemble_scheduling = config.ensemble_scheduling.take().or_else(|| model.pipeline().map(ensemble));
     let Some(queued) = model.queued() else { return config };
     let is_python = model.config().source.python_file().is_some();
     let (backend, file) = if is_python { ("python", "model.py") } else { ("onnxruntime", "model.onnx") };
@@ -35,6 +37,17 @@ pub fn triton_config(app: &App, served: &ServedModel) -> ModelConfig {
     optimization.input_pinned_memory.get_or_insert_default();
     optimization.output_pinned_memory.get_or_insert_default();
     config
+}
+
+/// `perf_analyzer` reads this to find the steps' statistics.
+fn ensemble(pipeline: &Pipeline) -> ModelEnsembling {
+    let step = |StepSummary { model, version, inputs, outputs }| {
+        let [input_map, output_map] = [inputs, outputs]
+            .map(|pairs| pairs.into_iter().map(|(own, name)| (own.into(), name.into())).collect());
+        let model_version = version.unwrap_or(-1);
+        Step { model_name: model.into(), model_version, input_map, output_map, ..Step::default() }
+    };
+    ModelEnsembling { step: pipeline.steps().map(step).collect(), ..ModelEnsembling::default() }
 }
 
 fn version_policy(app: &App, model: &Model, in_file: Option<ModelVersionPolicy>) -> ModelVersionPolicy {

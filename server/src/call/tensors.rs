@@ -54,6 +54,8 @@ impl ServedModel {
             } = request;
             let positions = self.positions_of(&requested)?;
             let reads_only_listed = !positions.is_empty() && positions.iter().all(|&at| self.model.lists(at));
+            // Only a pipeline saves work by it, so no other model's request pays for the copy.
+            let wanted = self.model.pipeline().map_or(Vec::new(), |_| positions.clone());
             let encode = move |tensors: Vec<Tensor>, mut lease: Lease| {
                 let output = |at: usize, tensor, binary: Option<bool>| {
                     let name = self.model.signature().outputs[at].name.as_str();
@@ -85,6 +87,7 @@ impl ServedModel {
             Ok(Decoded {
                 inputs: Inputs::Tensors(inputs),
                 reads_only_listed,
+                wanted,
                 parameters: custom_parameters.map(Into::into),
                 priority,
                 timeout_micros,

@@ -8,7 +8,7 @@ use std::{
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
 use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
 use jitney_models::{
-    CallError, Callee, Catalog, CatalogObserver, Directory, Finder, Model, Outcome, Trigger,
+    CallError, Callee, Catalog, CatalogObserver, Directory, Finder, Model, Outcome, StepSummary, Trigger,
     runtime::{Runtime, count_gpus},
 };
 use parking_lot::Mutex;
@@ -110,11 +110,25 @@ fn as_text(model: &Model) -> String {
         );
         lines.push(format!("\nIt runs {}.", queued.isolation()));
     }
-    lines.push("\nSettings".into());
+    match model.pipeline() {
+        Some(pipeline) => {
+            lines.extend(["\nSteps".into()].into_iter().chain((1..).zip(pipeline.steps()).map(step_as_text)))
+        }
+        None => lines.push("\nSettings".into()),
+    }
     lines.extend(settings::all(model).map(|EffectiveSetting { name, value, origin }| {
         format!("  {name} = {value}  # {}", origin.for_operator())
     }));
     lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn step_as_text((number, step): (usize, StepSummary<'_>)) -> String {
+    let tensor =
+        |(own, name)| if own == name { format!("`{name}`") } else { format!("`{name}` (its `{own}`)") };
+    let [takes, makes] =
+        [step.inputs, step.outputs].map(|pairs| pairs.into_iter().map(tensor).collect::<Vec<_>>().join(", "));
+    let version = step.version.map_or(String::new(), |version| format!(" version {version}"));
+    format!("  {number}. {}{version} takes {takes}, and makes {makes}", step.model)
 }
 
 /// A bar for each measured size, as long as its throughput. Where the bars stop growing, batching stops paying.
@@ -149,6 +163,7 @@ fn as_json(model: &Model) -> Value {
         "text": model.text().map_or_else(|reason| reason, |text| text.summary()),
         "pictures": model.image().map(|image| image.summary()),
         "classes": model.classes(),
+        "steps": describe::steps(model),
         "verdict": {
             "summary": model.batching(),
             "merge_requests": verdict.map(|it| it.merges()),
@@ -194,6 +209,10 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
             Source::File(path) => std::path::absolute(path)?.display().to_string(),
             Source::Hub(_) => model.config().source.to_string(),
             Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
+            Source::Pipeline(pipeline) => {
+                entries.insert(model.name().into(), pipeline.to_toml());
+                continue;
+            }
         };
         // Thread counts in the TOML would turn off the multi-threaded session for requests that find the pool idle.
         if let Some(queued) = model.queued().filter(|it| it.placement.for_lone_caller.is_none()) {

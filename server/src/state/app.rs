@@ -8,6 +8,7 @@ use std::{
 use arc_swap::{ArcSwap, Guard};
 use jitney_batcher::Pool;
 use jitney_config::ServerConfig;
+use jitney_models::{Pipeline, StepSummary};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -142,7 +143,12 @@ impl App {
     }
 
     fn takes_requests(&self, served: &ServedModel) -> bool {
-        self.phase() < Phase::Leaving && served.down_for().is_none()
+        let step_takes_requests = |step: StepSummary<'_>| {
+            let selector = step.version.map_or(VersionSelector::Main, VersionSelector::Number);
+            self.registry().find(step.model, selector).is_ok_and(|served| self.takes_requests(&served))
+        };
+        let mut steps = served.model.pipeline().into_iter().flat_map(Pipeline::steps);
+        self.phase() < Phase::Leaving && served.down_for().is_none() && steps.all(step_takes_requests)
     }
 
     /// Why the server must be restarted, if it must. A busy server is still live; one whose workers are stuck is not.

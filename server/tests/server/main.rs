@@ -44,6 +44,13 @@ mod pictures {
     mod requests;
 }
 
+mod pipelines {
+    mod ensembles;
+    mod mistakes;
+    mod reloads;
+    mod requests;
+}
+
 mod protocols {
     mod grpc;
     mod records;

@@ -147,9 +147,14 @@ impl Admission {
 
     pub fn outlook(&self, request: &NewRequest, load: &QueueLoad<'_>) -> Outlook {
         let ahead = load.lanes.backlog.up_to(request.level);
-        let first_round = load.work(ahead.plus(&request.totals).next_batch);
+        let all = ahead.plus(&request.totals);
+        let first_round = load.work(all.next_batch);
+        // Further requests are taken to be like these, and enough to fill their batches.
+        let times = load.config.limits.rows;
+        let each = load.work(all.next_batch.times(times)).seconds() / (times as f64 * all.requests as f64);
+        let per_request = duration(MIN_MARGIN * each / load.pool.workers as f64);
         let time = duration(self.margin(first_round) * load.seconds_until_done(first_round));
-        Outlook { time, waits: !load.starts_now(&ahead) }
+        Outlook { time, per_request, waits: !load.starts_now(&ahead) }
     }
 
     /// Applies the limits that need no setting to a request that is `predicted` to take this many seconds.

@@ -15,7 +15,8 @@ use fastrand::Rng;
 use crate::cost::CostCurve;
 use crate::policy::{BatchFailure, Entry, QueueId, QueuePolicy, Scheduler, WorkerTime};
 use crate::types::{
-    Batch, DEFAULT_LEVEL, Error, Layout, Level, Reason, Request, Task, TaskOutput, TaskSize, Tensor, Ticket,
+    Batch, DEFAULT_LEVEL, Error, Layout, Level, Outlook, Reason, Request, Task, TaskOutput, TaskSize, Tensor,
+    Ticket,
 };
 
 /// A batch on idle cores is assumed to run this many times faster.
@@ -40,12 +41,23 @@ pub struct World {
     /// The fraction of runs that take 30 times as long.
     pub stalls: f64,
     pub closes_at: Option<Duration>,
+    /// Whether each step of a call is just another request, as it is when a client makes them.
+    pub has_unrelated_steps: bool,
 }
 
 impl World {
     /// A world where nothing goes wrong.
     pub fn new(queues: Vec<(QueuePolicy, CostCurve)>, workers: Vec<Duration>) -> Self {
-        Self { queues, workers, spares: 0, short_of_memory: None, noise: 0.0, stalls: 0.0, closes_at: None }
+        Self {
+            queues,
+            workers,
+            spares: 0,
+            short_of_memory: None,
+            noise: 0.0,
+            stalls: 0.0,
+            closes_at: None,
+            has_unrelated_steps: false,
+        }
     }
 }
 
@@ -64,6 +76,9 @@ pub struct Call {
     pub queue: usize,
     pub lane: usize,
     pub level: Level,
+    /// How many queues it goes on to, each the one after the last.
+    pub later_steps: usize,
+    pub is_follow_up: bool,
     /// These two count from `at`. The queue is told of a deadline, but cannot foresee a hang-up.
     pub deadline: Option<Duration>,
     pub hangs_up: Option<Duration>,
@@ -80,9 +95,21 @@ pub const ONE_ROW: Call = Call {
     queue: 0,
     lane: 0,
     level: DEFAULT_LEVEL,
+    later_steps: 0,
+    is_follow_up: false,
     deadline: None,
     hangs_up: None,
 };
+
+impl Call {
+    fn next_step(self, now: Duration, world: &World) -> Self {
+        let [deadline, hangs_up] =
+            [self.deadline, self.hangs_up].map(|time| Some((self.at + time?).saturating_sub(now)));
+        let (queue, later_steps, is_follow_up) =
+            (self.queue + 1, self.later_steps - 1, !world.has_unrelated_steps);
+        Self { at: now, queue, later_steps, is_follow_up, deadline, hangs_up, ..self }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct History {
@@ -143,8 +170,9 @@ pub fn simulate_with(
     loop {
         let now = simulation.now;
         simulation.hang_up();
-        for _ in 0..simulation.finish_batches() {
-            calls.extend(follow(now).zip(serials.next()).map(|(call, serial)| ((call.at, serial), call)));
+        for served in simulation.finish_batches() {
+            let next = if served.later_steps > 0 { Some(served.next_step(now, world)) } else { follow(now) };
+            calls.extend(next.zip(serials.next()).map(|(call, serial)| ((call.at, serial), call)));
         }
         if closes_at.take_if(|at| *at == now).is_some() {
             simulation.scheduler.close_all();
@@ -177,6 +205,8 @@ struct Simulation<'a> {
     running: BTreeMap<(Duration, usize), (Vec<Task>, bool)>,
     hang_ups: BTreeSet<(Duration, usize)>,
     request_of: HashMap<*const Ticket, usize>,
+    /// The admitted requests that have later steps. Some may have ended.
+    in_pipelines: Vec<usize>,
     next_expiry: Option<Instant>,
     random: Rng,
     history: History,
@@ -205,6 +235,7 @@ impl<'a> Simulation<'a> {
             running: BTreeMap::new(),
             hang_ups: BTreeSet::new(),
             request_of: HashMap::new(),
+            in_pipelines: Vec::new(),
             next_expiry: None,
             random: Rng::with_seed(1),
             history: History::default(),
@@ -223,9 +254,9 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Returns the number of calls that this completes.
-    fn finish_batches(&mut self) -> usize {
-        let (now, mut served) = (self.start + self.now, 0);
+    /// Returns the calls that this completes.
+    fn finish_batches(&mut self) -> Vec<Call> {
+        let (now, mut served) = (self.start + self.now, Vec::new());
         while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 == self.now) {
             let ((_, worker), (tasks, succeeded)) = entry.remove_entry();
             let callers: Vec<_> = tasks.iter().map(|task| task.ticket.clone()).collect();
@@ -239,7 +270,7 @@ impl<'a> Simulation<'a> {
                 let outcome = &mut self.history.requests[request];
                 if outcome.ticket.poll(Waker::noop()).is_ready() {
                     outcome.latency = Some(self.now - outcome.call.at).filter(|_| !outcome.call.is_bad);
-                    served += 1;
+                    served.push(outcome.call);
                 }
             }
         }
@@ -252,6 +283,7 @@ impl<'a> Simulation<'a> {
         let ticket = Arc::new(Ticket::new(now, call.rows, deadline, config.settings.request_timeout));
         let alone_as_rows = call.is_alone.then_some(call.rows);
         let request = Request { deadline, level: call.level, alone_as_rows, ..Request::new(vec![]) };
+        let request = if call.is_follow_up { request.follow_up() } else { request };
         let task = |rows, length, first_row| {
             let request = request.clone().alone_unless_merging(&config.settings);
             Task::new(request, TaskSize { rows, length, unpadded_length: length }, first_row, ticket.clone())
@@ -265,14 +297,37 @@ impl<'a> Simulation<'a> {
         } else {
             (lane, Entry::new(task(call.rows, call.length, None), config))
         };
-        let refusal = self.scheduler.push(self.queues[call.queue], now, entry).err();
+        let refusal = self
+            .check_steps(&call)
+            .and_then(|()| self.scheduler.push(self.queues[call.queue], now, entry))
+            .err();
         self.next_expiry = self.next_expiry.into_iter().chain(ticket.expires()).min();
 
         let index = self.history.requests.len();
         self.request_of.insert(Arc::as_ptr(&ticket), index);
         self.hang_ups.extend(call.hangs_up.map(|after| (self.now + after, index)));
+        self.in_pipelines.extend((call.later_steps > 0 && refusal.is_none()).then_some(index));
         self.history.requests.push(Outcome { call, refusal, latency: None, ticket });
         self.hang_up();
+    }
+
+    /// Asks every queue that a new call would go through, as a pipeline does.
+    fn check_steps(&mut self, call: &Call) -> Result<(), Error> {
+        if call.later_steps == 0 || call.is_follow_up || self.world.has_unrelated_steps {
+            return Ok(());
+        }
+        let mut outlook = Outlook::default();
+        let now = self.start + self.now;
+        self.in_pipelines.retain(|&request| self.history.requests[request].ticket.is_wanted(now));
+        for (at, &queue) in self.queues.iter().enumerate().skip(call.queue).take(1 + call.later_steps) {
+            if call.deadline.is_some() || self.scheduler.is_overloaded(queue) {
+                let on_the_way =
+                    self.in_pipelines.iter().filter(|&&it| self.history.requests[it].call.queue < at);
+                outlook =
+                    outlook.then(self.scheduler.check(queue, now, call.level)?.behind(on_the_way.count()));
+            }
+        }
+        call.deadline.map_or(Ok(()), |allowed| outlook.check(allowed))
     }
 
     fn start_batches(&mut self) {

@@ -2,6 +2,7 @@
 //!
 //! An unsupported option is an error if it would change answers, and a warning otherwise.
 
+mod ensemble;
 mod flags;
 mod instance_group;
 mod shared;

@@ -8,6 +8,7 @@ use jitney_protocol::{
 };
 
 use super::{
+    ensemble,
     instance_group::Instances,
     shared::{no_effect, policy_text},
 };
@@ -17,7 +18,7 @@ use crate::{
         text_file::TextFile,
     },
     settings::*,
-    spec::{Declared, DeclaredTensor, is_python, pool_name, stays_inside},
+    spec::{Declared, DeclaredTensor, PipelineConfig, is_python, pool_name, stays_inside},
     value::ConfigError,
 };
 
@@ -37,6 +38,7 @@ pub(crate) struct TritonConfig {
     pub declared: Declared,
     /// `None` leaves it to what a version's folder holds.
     pub model_file: Option<String>,
+    pub pipeline: Option<PipelineConfig>,
     pub warnings: Vec<String>,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct TritonConfig {
 pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<TritonConfig, ConfigError> {
     let file = TextFile::read(path)?;
     let model: ModelConfig = file.text_proto()?;
+    let pipeline = ensemble::read(&model, &file)?;
     refuse_unsupported(&model, &file)?;
     let instances = Instances::of(&model.instance_group, options.count_gpus);
     let mut warnings: Vec<_> =
@@ -83,7 +86,7 @@ pub(crate) fn read(path: &Path, name: &str, options: TritonOptions) -> Result<Tr
     }
     let settings = settings(&model, instances, &file, name)?;
     declared.file = Some(model);
-    Ok(TritonConfig { settings, declared, model_file, warnings })
+    Ok(TritonConfig { settings, declared, model_file, pipeline, warnings })
 }
 
 fn has_python_backend(model: &ModelConfig) -> bool {
@@ -101,13 +104,10 @@ fn refuse_unsupported(model: &ModelConfig, file: &TextFile) -> Result<(), Config
     let is_onnx = |given: &str, onnx| given.is_empty() || given.eq_ignore_ascii_case(onnx);
     let unsupported = [
         (
-            "ensemble_scheduling",
-            model.ensemble_scheduling.is_some(),
-            "Jitney has no ensembles; call each step from the client",
-        ),
-        (
             "platform",
-            !is_onnx(&model.platform, "onnxruntime_onnx") && !has_python_backend(model),
+            !is_onnx(&model.platform, "onnxruntime_onnx")
+                && !has_python_backend(model)
+                && !ensemble::is_ensemble(model),
             "Jitney runs ONNX files and Python; export the model, and write \"onnxruntime_onnx\"",
         ),
         (
@@ -187,6 +187,7 @@ fn ignored<'a>(model: &'a ModelConfig, name: &str) -> impl Iterator<Item = &'a s
         .into_iter()
         .filter(|(_, is_given)| *is_given)
         .map(|(field, _)| field)
+        .chain(ensemble::ignored(model).map(|field| -> &str { field }))
         .chain(parameters.map(String::as_str))
 }
 

@@ -75,6 +75,7 @@ fn serving(app: &App, served: &ServedModel) -> Value {
         other => other.to_string().into(),
     };
     entry["batching"] = model.batching().into();
+    entry["steps"] = describe::steps(model).into();
     entry["merges"] = model.queued().map(|it| it.verdict.merges()).into();
     entry["text"] = model.task_summary().into();
     entry["rewrites"] = model.queued().map(|it| it.rewrites.sentences()).into();

@@ -47,7 +47,7 @@ async fn a_config_pbtxt_gives_shapes_labels_and_a_pool_however_it_was_saved() {
 async fn what_would_change_answers_fails_its_model_with_a_line_and_a_reason() {
     let cases = [
         ("backend: \"pytorch\"", "Jitney runs ONNX files and Python"),
-        ("ensemble_scheduling { step { model_name: \"a\" } }", "no ensembles"),
+        ("ensemble_scheduling { step { model_name: \"a\" } }", "needs `platform: \"ensemble\"`"),
         ("sequence_batching { oldest { max_candidate_sequences: 4 } }", "keeps no state"),
         ("input { name: \"x\" allow_ragged_batch: true }", "ragged"),
         ("input { name: \"z\" }", "unknown input `z`"),

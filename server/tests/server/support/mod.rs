@@ -4,6 +4,7 @@ pub mod faults;
 mod hub;
 pub mod onnx;
 pub mod pictures;
+pub mod pipelines;
 pub mod python;
 mod repository;
 mod server;

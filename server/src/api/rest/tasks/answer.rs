@@ -91,6 +91,7 @@ async fn try_to_answer(
         Ok(Decoded {
             inputs,
             reads_only_listed: false,
+            wanted: Vec::new(),
             parameters: None,
             priority: 0,
             timeout_micros: 0,

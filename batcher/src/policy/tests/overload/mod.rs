@@ -1,5 +1,7 @@
 //! Floods of patient callers, and the long queues that are not floods.
 
+mod pipelines;
+
 use std::time::Duration;
 
 use super::simulator::{Call, History, ONE_ROW, World, simulate};
