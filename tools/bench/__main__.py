@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tools.bench.pictures import check_pictures
+from tools.bench.python_models.contests import CONTESTS, check_contest
 from tools.bench.report.page import write_report
 from tools.bench.rounds import best_settings
 from tools.bench.servers.contender import run_to_the_end
@@ -30,6 +31,7 @@ STEPS = [
     "search",
     "measure",
     "targets",
+    "python",
     "duels",
     "shared-memory",
     "memory",
@@ -55,6 +57,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument(
         "--targets", nargs="*", choices=TARGETS, default=list(TARGETS), help="of the targets step"
+    )
+    parser.add_argument(
+        "--contests", nargs="+", choices=CONTESTS, default=list(CONTESTS), help="of the python step"
     )
     parser.add_argument(
         "--search", nargs="+", choices=SEARCHED, default=SEARCHED, help="whose settings to search"
@@ -114,6 +119,10 @@ def main() -> None:
             if name in RACES:
                 check = partial(check_race, RACES[name], partial(known_best, results))
             results["targets"][name] = check(arguments.rounds)
+            save(results)
+    if "python" in arguments.steps:
+        for name in arguments.contests:
+            results["python"][name] = check_contest(CONTESTS[name], arguments.rounds)
             save(results)
     whole_steps: dict[str, Callable[[int], dict[str, Any]]] = {
         "duels": check_duels,

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tools.bench.report.page import BLOCK, BLOCKS, PAGE, filled
+from tools.bench.report.python_models import python_models
 from tools.bench.report.targets import targets
 from tools.bench.report.wording import central, ratio
 from tools.harness.paths import ROOT
@@ -69,3 +70,18 @@ def test_int8_is_judged_by_its_answers_too(instructions, is_exact, cosine, expec
         instructions, {"mosec": 100, quantised: 150}, {"Jitney, defaults": answer, quantised: answer}
     )
     assert expected in targets({"targets": {"minilm-int8": result}})
+
+
+@pytest.mark.parametrize(
+    ("contest", "ours", "expected"),
+    [
+        ("pipeline", 2, "At least 2×, met"),
+        ("pipeline", 1.9, "At least 2×, missed"),
+        ("lone-caller", 0.5, "At most 0.5×, met"),
+        ("lone-caller", 0.6, "At most 0.5×, missed"),
+    ],
+)
+def test_a_rate_must_reach_its_target_and_a_latency_stay_within_it(contest, ours, expected):
+    figures = {"Jitney, defaults": ours, "Triton": 1}
+    runs = {name: [{"requests_per_second": it, "p50_seconds": it}] for name, it in figures.items()}
+    assert expected in python_models({"python": {contest: {"runs": runs}}})

@@ -4,7 +4,7 @@ from typing import Any
 
 import mosec
 import orjson
-from shared_model import CONFIG, Array, Inputs, Model, unpack
+from shared_model import CONFIG, Array, Inputs, load, unpack
 
 # With a batch size of 1, mosec passes a request itself in place of a list of them.
 IS_BATCHED = CONFIG["max_batch_size"] > 1
@@ -13,7 +13,7 @@ IS_BATCHED = CONFIG["max_batch_size"] > 1
 class JsonWorker(mosec.Worker):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.model = Model()
+        self.model = load()
 
     def deserialize(self, data: bytes) -> Any:
         return orjson.loads(data)["x"]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,6 +48,25 @@ class Model:
     def run_lists(self, rows: list[list[float]]) -> list[Array]:
         """The short way for a model with one vector of floats."""
         return list(self.run([np.array(rows, np.float32)]))
+
+
+class Function(Model):
+    """A file that Jitney serves as it is."""
+
+    def __init__(self, path: Path) -> None:
+        module = runpy.run_path(str(path))
+        self.predict, self.input_names = module["predict"], list(module["INPUTS"])
+        [self.output_name] = module["OUTPUTS"]
+
+    def run(self, inputs: Inputs) -> Array:
+        output: Array = self.predict(*inputs)[self.output_name]
+        return output
+
+
+def load(name: str | None = None) -> Model:
+    """A `name` picks one of a pipeline's functions."""
+    path = Path(CONFIG["path"])
+    return Function(path.with_stem(name or path.stem)) if path.suffix == ".py" else Model()
 
 
 def unpack(data: bytes) -> Inputs:

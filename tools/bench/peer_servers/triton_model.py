@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
-from shared_model import Model
+from shared_model import load
 
 
 class TritonPythonModel:
-    def initialize(self, _arguments: dict[str, str]) -> None:
-        self.model = Model()
+    def initialize(self, arguments: dict[str, str]) -> None:
+        self.model = load(arguments["model_name"])
 
     def execute(self, requests: list[Any]) -> list[Any]:
         columns = [

@@ -9,6 +9,7 @@ from typing import Any
 
 from tools.bench.pictures import PICTURE_WORKLOADS
 from tools.bench.report.charts import draw_floods, draw_throughput
+from tools.bench.report.python_models import python_models
 from tools.bench.report.targets import PICTURES_TARGET, targets, verdict
 from tools.bench.report.wording import mebibytes, percent, ranged, rate_ratio, ratio, typical_rate
 from tools.bench.rounds import NO_SERVER, rates
@@ -55,6 +56,7 @@ def machine(results: Result) -> str:
         "the targets": results["targets"],
         **{f"{it.title} against other servers": results["measured"][name] for name, it in WORKLOADS.items()},
         "images, tiny's lone caller and start-up": results["duels"],
+        "Python models and pipelines": results.get("python", {}),
         "memory": results["memory"],
         "the batcher's CPU time": results["micro"],
         "embeddings": results["embeddings"],
@@ -267,6 +269,7 @@ BLOCKS: dict[str, Callable[[Result], str]] = {
     for block in (
         machine,
         targets,
+        python_models,
         peers,
         costs,
         growth,

@@ -128,7 +128,7 @@ class Contender:
             replies = list(callers.map(self.infer_once_admitted, (self.bodies[index] for index in indices)))
         for index, reply in zip(indices, replies, strict=True):
             if not self.agrees(reply, self.workload.answers[index].ravel()):
-                raise Failure(f"{self.name} and ONNX Runtime disagree on request {index}")
+                raise Failure(f"{self.name} gave a wrong answer to request {index}")
 
     def agrees(self, reply: Array, expected: Array) -> bool:
         if reply.shape != expected.shape:

@@ -9,6 +9,7 @@ from os import environ
 from pathlib import Path
 from typing import Any
 
+from tools.bench.python_models.workloads import Functions, function_file, interpreter
 from tools.bench.wire import Format
 from tools.bench.workloads import Settings, Workload
 from tools.harness.install import install, site_packages
@@ -58,6 +59,12 @@ def jitney(workload: Workload, settings: Settings, place: Place) -> Launch:
 
 def jitney_with(workload: Workload, place: Place, *flags: str) -> Launch:
     arguments: list[str | Path] = [workload.path, *flags]
+    if isinstance(workload, Functions):
+        arguments = [*map(function_file, workload.names), f"--python={interpreter()}", *flags]
+        if workload.steps:
+            file = place.folder / "jitney.toml"
+            file.write_text(f"[models.{workload.model}]\nsteps = {json.dumps(workload.steps)}\n")
+            arguments.append(f"--config={file}")
     return Launch(arguments, infer_route(workload), oip_format(workload), place.port, is_jitney=True)
 
 
@@ -72,15 +79,17 @@ def triton(workload: Workload, settings: Settings, place: Place) -> Launch:
         shutil.copy(home / "python_backend_stubs" / sysconfig.get_python_version() / stub.name, stub)
         stub.chmod(0o755)
 
-    model = place.folder / "repository" / workload.model
-    (model / "1").mkdir(parents=True)
-    shutil.copy(SOURCES / "triton_model.py", model / "1" / "model.py")
-    shutil.copy(SOURCES / "shared_model.py", model / "1")
-    (model / "config.pbtxt").write_text(triton_config(workload, settings))
+    repository = place.folder / "repository"
+    for name, config in triton_configs(workload, settings).items():
+        version = repository / name / "1"
+        version.mkdir(parents=True)
+        shutil.copy(SOURCES / "triton_model.py", version / "model.py")
+        shutil.copy(SOURCES / "shared_model.py", version)
+        (repository / name / "config.pbtxt").write_text(config)
 
     command: list[str | Path] = [
         binary,
-        f"--model-repository={model.parent}",
+        f"--model-repository={repository}",
         f"--backend-directory={home / 'backends'}",
         "--disable-auto-complete-config",
         "--allow-metrics=false",
@@ -95,6 +104,7 @@ def triton(workload: Workload, settings: Settings, place: Place) -> Launch:
     environment = {
         "PATH": f"{venv / 'bin'}:{environ['PATH']}",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+        **thread_limit(workload, settings),
     }
     # Its Python backend has been seen to crash after a pause, and it is quiet while idle.
     return Launch(
@@ -102,33 +112,80 @@ def triton(workload: Workload, settings: Settings, place: Place) -> Launch:
     )
 
 
-def triton_config(workload: Workload, settings: Settings) -> str:
-    def tensor(role: str, spec: dict[str, Any]) -> str:
-        name, datatype, dims = spec["name"], spec["datatype"], spec["shape"][1:]
-        return f'{role} {{ name: "{name}" data_type: TYPE_{datatype} dims: {dims} }}'
+def thread_limit(workload: Workload, settings: Settings) -> dict[str, str]:
+    """Keeps NumPy's threads from fighting the workers for the cores, as Jitney does by itself."""
+    return {"OMP_NUM_THREADS": str(settings.threads)} if isinstance(workload, Functions) else {}
 
-    lines = [
-        'backend: "python"',
-        f"max_batch_size: {settings.max_batch_size}",
+
+def triton_configs(workload: Workload, settings: Settings) -> dict[str, str]:
+    """Each model's file, by its name."""
+    if not isinstance(workload, Functions):
+        return {workload.model: python_backend(workload.signature, settings, has_batcher=True)}
+    has_batcher = settings.max_batch_size > 1
+    configs = {name: python_backend(it, settings, has_batcher) for name, it in workload.signatures.items()}
+    return configs | ({workload.model: ensemble(workload, settings)} if workload.steps else {})
+
+
+def python_backend(signature: dict[str, Any], settings: Settings, has_batcher: bool) -> str:
+    batcher = [
         "dynamic_batching {",
         f"  max_queue_delay_microseconds: {settings.wait_micros}",
         f"  default_queue_policy {{ max_queue_size: {settings.max_queue_size} }}",
         "}",
+    ]
+    lines = [
+        'backend: "python"',
+        *triton_tensors(signature, settings),
+        *(batcher if has_batcher else []),
         f"instance_group {{ kind: KIND_CPU count: {settings.workers} }}",
-        *(tensor("input", spec) for spec in workload.signature["inputs"]),
-        tensor("output", workload.signature["output"]),
     ]
     return "\n".join(lines)
 
 
-def mosec(workload: Workload, _settings: Settings, place: Place) -> Launch:
-    command = mosec_command("mosec_server.py", place)
-    return Launch(command, "/inference", Format.BYTES if workload.is_heavy else Format.LIST)
+def ensemble(workload: Functions, settings: Settings) -> str:
+    def step(model: str, signature: dict[str, Any]) -> str:
+        tensors = [
+            *(("input", it["name"]) for it in signature["inputs"]),
+            ("output", signature["output"]["name"]),
+        ]
+        maps = " ".join(f'{role}_map {{ key: "{name}" value: "{name}" }}' for role, name in tensors)
+        return f'  step {{ model_name: "{model}" model_version: -1 {maps} }}'
+
+    steps = [step(*it) for it in workload.signatures.items()]
+    return "\n".join(
+        [
+            'platform: "ensemble"',
+            *triton_tensors(workload.signature, settings),
+            "ensemble_scheduling {",
+            *steps,
+            "}",
+        ]
+    )
 
 
-def mosec_command(script: str, place: Place) -> list[str | Path]:
+def triton_tensors(signature: dict[str, Any], settings: Settings) -> list[str]:
+    def tensor(role: str, spec: dict[str, Any]) -> str:
+        name, datatype, dims = spec["name"], spec["datatype"], spec["shape"][1:]
+        return f'{role} {{ name: "{name}" data_type: TYPE_{datatype} dims: {dims} }}'
+
+    return [
+        f"max_batch_size: {settings.max_batch_size}",
+        *(tensor("input", spec) for spec in signature["inputs"]),
+        tensor("output", signature["output"]),
+    ]
+
+
+def mosec(workload: Workload, settings: Settings, place: Place) -> Launch:
+    command = mosec_command(
+        "mosec_server.py", place, interpreter() if isinstance(workload, Functions) else None
+    )
+    body = Format.BYTES if workload.is_heavy else Format.LIST
+    return Launch(command, "/inference", body, environment=thread_limit(workload, settings))
+
+
+def mosec_command(script: str, place: Place, python: Path | None = None) -> list[str | Path]:
     flags = ["--address=127.0.0.1", f"--port={place.port}", "--timeout=30000", "--log-level=warning"]
-    return [install("mosec", "runtime", "onnx") / "bin" / "python", SOURCES / script, *flags]
+    return [python or install("mosec", "runtime", "onnx") / "bin" / "python", SOURCES / script, *flags]
 
 
 def litserve(workload: Workload, _settings: Settings, _place: Place) -> Launch:

@@ -1,0 +1,1 @@
+"""Python functions and pipelines, on every server that can run them."""
