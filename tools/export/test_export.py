@@ -94,6 +94,8 @@ def classify_pixels(server):
     [
         ("tiny/dense", embed),
         ("tiny/sharded", rank),
+        ("tiny/ranker", rank),
+        ("tiny/weighted", embed),
         ("intfloat/e5-small-v2", embed),
         ("cross-encoder/ms-marco-MiniLM-L6-v2", rank),
         ("timm/resnet18.a1_in1k", classify_pixels),
@@ -106,6 +108,22 @@ def test_an_export_answers_as_its_library_does(variables, repository, ask):
     assert not list(Path(ended.stdout.strip()).rglob("*.safetensors"))
     with serve(f"hf:{repository}", env=variables(repository)) as server:
         assert_same(ask(server), np.array(ANSWERS[repository]), TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [
+        ("tagger", {"logits": [-1, -1, 1]}),
+        ("masked", {"logits": [-1, -1, 30522]}),
+        ("reader", {"start_logits": [-1, -1], "end_logits": [-1, -1]}),
+    ],
+)
+def test_other_heads_have_free_axes(variables, name, outputs):
+    ended = export(f"tiny/{name}", variables)
+    assert ended.returncode == 0, ended.stderr
+    with serve(ended.stdout.strip()) as server:
+        metadata = requests.get(f"{server.url}/v2/models/{name}").json()
+    assert {output["name"]: output["shape"] for output in metadata["outputs"]} == outputs
 
 
 CUSTOM_STEP = [{"path": "", "type": "custom.Transformer"}]
