@@ -56,7 +56,7 @@ impl Steps {
         match self.classes().map(short_name).find(|name| !OWN_STEPS.contains(name)) {
             Some(name) => Err(NoText::Refused(format!(
                 "its {MODULES} has a {name} step, which is not in its ONNX file; export it with all its steps, \
-                 as an output `sentence_embedding`"
+                 as an output `sentence_embedding`, which `jitney export` does for a model on the hub"
             ))),
             None => Ok(()),
         }

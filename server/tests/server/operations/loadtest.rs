@@ -100,3 +100,15 @@ async fn each_text_task_runs_a_row_for_each_text() {
     let wrong_task = format!("loadtest {} -p classify -m m", server.url);
     assert_contains(&server.folder.failure(&wrong_task).await, "/embed");
 }
+
+#[tokio::test]
+async fn records_come_from_csv_from_json_or_from_the_metadata() {
+    let model = "input a FP32[N,1]\n input b FP32[N,1]\n y = Sub(a, b)\n output y FP32[N,1]";
+    let server = Server::start(&[("m", model)], "").await;
+    server.folder.write("table.csv", "b,note,a\r\n1,\"x,y\",2\r\n3,,5\r\n\r\n4,z,9\r\n0,,1\r\n");
+    server.folder.write("lines", [1, 2, 3, 4].map(|a| format!("{{\"b\": 1, \"a\": {a}}}\n")).concat());
+    for (earlier, source) in (0..).zip(["--input table.csv", "--input lines", "--distinct 2"]) {
+        pass(&server, &format!("{} -p records --rows 2 {source}", server.url)).await;
+        server.wait_for("batch_rows_sum model=m", f64::from((earlier + 1) * 2 * (2 + 10))).await;
+    }
+}
