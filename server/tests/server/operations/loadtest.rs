@@ -112,3 +112,24 @@ async fn records_come_from_csv_from_json_or_from_the_metadata() {
         server.wait_for("batch_rows_sum model=m", f64::from((earlier + 1) * 2 * (2 + 10))).await;
     }
 }
+
+#[tokio::test]
+async fn pictures_are_made_up_or_come_from_a_folder() {
+    use image::ImageFormat::{Jpeg, Png, WebP};
+    use pictures::*;
+
+    let models = [("labels", COLOURS, colour_names(), vit()), ("vectors", MIRROR, Value::Null, unchanged())];
+    let server = serve(&models, "").await;
+    for (name, red, format) in [("a.JPG", 0, Jpeg), ("b.png", 99, Png), ("c.webp", 255, WebP)] {
+        server.folder.write(&format!("photos/{name}"), plain([red, 0, 0], 8, format));
+    }
+    for other in ["photos/._a.JPG", "photos/notes.txt"] {
+        server.folder.write(other, "not a picture");
+    }
+    for (protocol, model) in [("classify-image", "labels"), ("embed-image", "vectors")] {
+        let arguments = format!("{} -p {protocol} -m {model}", server.url);
+        pass(&server, &format!("{arguments} --input photos")).await;
+        server.wait_for(&format!("batch_rows_sum model={model}"), 3.0 + 10.0).await;
+        pass(&server, &format!("{arguments} --distinct 2 --length 1..40")).await;
+    }
+}
