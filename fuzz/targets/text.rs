@@ -1,8 +1,9 @@
-//! The bodies of the routes that take text.
+//! The bodies of the routes that take text, and the JSON of those that take pictures.
 #![no_main]
 
 use jitney_protocol::{
     envelope::Envelope,
+    pictures,
     text::{Decode, classify, cohere, embeddings, rerank, tei, tokens},
 };
 
@@ -23,5 +24,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert!((1..=9).contains(&request.texts.inputs.len()));
         assert_eq!(Envelope::read(data).problem, None);
     }
+    let _ = [false, true].map(|classifies| pictures::Request::decode(data, 8, classifies));
     let _ = (embeddings::decode_response(data), tokens::decode_tokenize(data, 8), tokens::decode_ids(data, 8));
 });
