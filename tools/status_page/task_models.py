@@ -32,10 +32,15 @@ def write(folder: Path, graph: bytes, output: str, files: dict[str, Any]) -> Non
     save(model, folder / "model.onnx")
 
 
+def known_ids(op: Graph) -> str:
+    """The server's probe makes up ids that are outside so small a vocabulary."""
+    return op("Mod", "input_ids", len(WORDS))
+
+
 def write_embedder(folder: Path) -> None:
     """Each token's vector is 1 at its id."""
     op = Graph()
-    op("Gather", np.eye(len(WORDS)), "input_ids")
+    op("Gather", np.eye(len(WORDS)), known_ids(op))
     graph = op.finish(TOKEN_INPUTS, ["length", len(WORDS)], TensorProto.INT64)
     pooling = {"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}}
     write(folder, graph, "last_hidden_state", TEXT_FILES | pooling)
@@ -46,7 +51,7 @@ def write_scorer(folder: Path, labels: list[str], good: list[float], bad: list[f
     weights, op = np.zeros((len(WORDS), len(labels))), Graph()
     weights[-2:, : len(good)] = [good, bad]
     mask = op("Unsqueeze", op("Cast", "attention_mask", to=TensorProto.FLOAT), [2])
-    op("ReduceSum", op("Mul", op("Gather", weights, "input_ids"), mask), [1], keepdims=0)
+    op("ReduceSum", op("Mul", op("Gather", weights, known_ids(op)), mask), [1], keepdims=0)
     config = {"architectures": ["BertForSequenceClassification"], "id2label": dict(enumerate(labels))}
     graph = op.finish(TOKEN_INPUTS, [len(labels)], TensorProto.INT64)
     write(folder, graph, "logits", TEXT_FILES | {"config.json": config})

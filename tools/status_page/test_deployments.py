@@ -2,13 +2,14 @@
 
 import re
 import signal
+import sys
 
 from playwright.sync_api import expect
 
 from tools.harness.paths import JITNEY
 from tools.harness.processes import running
 from tools.harness.server import serve
-from tools.status_page.helpers import opened, reading, write_negation
+from tools.status_page.helpers import card, opened, reading, write_negation
 
 CANARY = """\
 [models.m]
@@ -72,4 +73,32 @@ def test_the_gauge_follows_the_load(page):
         expect(gauge).to_have_text(re.compile(r"^\s*\d% of capacity"))
         with load(server, "--concurrency=64"):
             expect(gauge).to_have_text(re.compile(r"([3-9]\d|100)% of capacity"))
+        page.goto("about:blank")
+
+
+def test_a_pipeline_shows_its_steps_in_stages_and_leads_to_a_python_model(page, tmp_path):
+    write_negation(tmp_path / "left.onnx", 2, "x", "a")
+    write_negation(tmp_path / "right.onnx", 2, "x", "b")
+    (tmp_path / "join.py").write_text(JOIN)
+    (tmp_path / "jitney.toml").write_text(PIPELINE)
+    page.set_viewport_size({"width": 360, "height": 740})
+    with serve("--config", tmp_path / "jitney.toml", "--python", sys.executable) as server:
+        page.goto(server.url)
+        expect(page.locator(".kind")).to_have_text(["Python", "ONNX", "ONNX", "pipeline"])
+        whole = card(page, "whole")
+        first, second = whole.get_by_label("Steps").get_by_role("listitem").all()
+        expect(first.get_by_role("button")).to_have_text(["left", "right"])
+        expect(second.locator(".takes, .gives")).to_have_text(["a, b", "total"])
+        expect(whole.locator("figcaption:visible")).to_have_text(["Requests/s", "Latency"])
+        expect(second.locator(".readings")).to_have_text("idle")
+        with load(server, "--model=whole", "--rate=20"):
+            expect(second.locator(".readings")).to_have_text(re.compile(r"p50 [\d.]+ m?s · batches of \d"))
+            expect(reading(whole, "ok")).to_have_text(re.compile(r"^[1-9]"))
+
+        second.get_by_role("button", name="join").click()
+        expect(page.get_by_role("heading", name="join")).to_be_in_viewport()
+        for name in ["join", "whole"]:
+            model = opened(page, name, "Send a request", "Send")
+            expect(model.get_by_label("Reply")).to_contain_text('"name": "total"')
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
         page.goto("about:blank")

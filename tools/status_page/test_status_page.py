@@ -137,6 +137,7 @@ def test_the_form_sends_what_was_typed_while_the_page_polls(server, page):
     expect(editor).to_be_focused()
     model.get_by_role("button", name="Send").click()
     expect(reply).to_contain_text("[-1.5, 2.0]")
+    assert run_in_shell(model.get_by_label("curl").text_content())["outputs"][0]["data"] == [-1.5, 2]
 
     editor.fill(request_body([1, 2], "<b>wrong"))
     model.get_by_role("button", name="Send").click()

@@ -1,13 +1,15 @@
 """The form takes what each model's task takes, and shows its answer readably."""
 
 import math
+import re
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tools.harness.server import serve
 from tools.status_page import task_models
-from tools.status_page.helpers import MARKUP, card, run_in_shell
+from tools.status_page.helpers import MARKUP, card, run_in_shell, take_messages
 from tools.status_page.task_models import MOODS
 
 
@@ -75,3 +77,31 @@ def test_a_sentence_gets_its_embedding_and_the_raw_request_is_a_click_away(form)
     send(embedder)
     expect(embedder.get_by_label("Reply")).to_contain_text('"object": "embedding"')
     expect(embedder.get_by_role("figure")).to_have_count(0)
+
+
+def test_a_picture_gets_its_labels_or_its_embedding(form, page, tmp_path, monkeypatch):
+    page.set_viewport_size({"width": 360, "height": 740})
+    picture = tmp_path / "it's green.png"
+    Image.new("RGB", (900, 600), "lime").save(picture)
+    colour = form("colour")
+    colour.get_by_label("Choose or drop").set_input_files(picture)
+    send(colour)
+    expect(colour.locator(".scores li").first).to_have_text(f"green{softmax(1, -1, -1)[0]}")
+    expect(colour.locator("canvas")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    monkeypatch.chdir(tmp_path)
+    assert run_in_shell(colour.get_by_label("curl line").text_content())[0]["label"] == "green"
+
+    features = form("features")
+    features.get_by_label("Choose or drop").set_input_files(picture)
+    send(features)
+    expect(features.get_by_role("figure")).to_contain_text("3 dimensions")
+
+
+def test_a_file_that_is_no_picture_gets_the_servers_reason(form, page):
+    colour = form("colour")
+    notes = {"name": "notes.png", "mimeType": "image/png", "buffer": b"not a picture"}
+    colour.get_by_label("Choose or drop").set_input_files(notes)
+    send(colour, 400)
+    expect(colour.get_by_label("Reply")).to_contain_text(re.compile("JPEG"))
+    take_messages(page, "status of 400")

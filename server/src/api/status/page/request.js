@@ -70,7 +70,8 @@ export class RequestPanel {
       // A hidden field must not stop the form with its `required`.
       field.querySelector("input, textarea").disabled = field.hidden;
     }
-    setText(this.#part(".curl"), curlLine(task ? this.#taskRequest(task) : this.#version.example, this.#server));
+    const request = task ? this.#taskRequest(task) : { ...this.#version.example, ...this.#edit() };
+    setText(this.#part(".curl"), curlLine(request, this.#server));
     if (!task) this.#fill();
   }
 
@@ -86,6 +87,11 @@ export class RequestPanel {
     const { name, version } = this.#version;
     const pinned = this.#versions.length < 2 ? "" : `/versions/${version}`;
     return { path: `models/${encodeURIComponent(name)}${pinned}/${route}`, body: body(this.#fields) };
+  }
+
+  #edit() {
+    const { value, defaultValue } = this.#fields.body;
+    return value && value !== defaultValue ? { body: value } : {};
   }
 
   async #fill() {
