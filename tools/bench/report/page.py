@@ -16,6 +16,7 @@ from tools.bench.rounds import NO_SERVER, rates
 from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
 from tools.bench.steps.duels import TRITON
 from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
+from tools.bench.steps.shared_memory import SHARED, SOCKET
 from tools.bench.steps.targets import RACES
 from tools.bench.texts import TEXT_WORKLOADS
 from tools.bench.workloads import WORKLOADS
@@ -57,6 +58,7 @@ def machine(results: Result) -> str:
         **{f"{it.title} against other servers": results["measured"][name] for name, it in WORKLOADS.items()},
         "images, tiny's lone caller and start-up": results["duels"],
         "Python models and pipelines": results.get("python", {}),
+        "shared memory": results.get("shared-memory", {}),
         "memory": results["memory"],
         "the batcher's CPU time": results["micro"],
         "embeddings": results["embeddings"],
@@ -127,6 +129,16 @@ def costs(results: Result) -> str:
         ["The batcher's CPU time per task, from Criterion", duration(task), ""],
     ]
     return table(["Figure", "Jitney", "Against"], lines)
+
+
+def shared_memory(results: Result) -> str:
+    def line(title: str, runs: Result) -> list[str]:
+        return [title, typical_rate(runs[SHARED]), rate_ratio(runs[SHARED], runs[SOCKET])]
+
+    if not results.get("shared-memory"):
+        return "`tools/run bench --steps shared-memory report` measures these."
+    lines = (line(*it) for it in results["shared-memory"]["runs"].items())
+    return table(["Workload", "Requests/s", "Against the socket"], lines)
 
 
 def growth(results: Result) -> str:
@@ -272,6 +284,7 @@ BLOCKS: dict[str, Callable[[Result], str]] = {
         python_models,
         peers,
         costs,
+        shared_memory,
         growth,
         embeddings,
         interference,
