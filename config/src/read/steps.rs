@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IntoDeserializer};
 use toml::{Spanned, de::DeValue};
 
 use crate::{
-    spec::{PipelineConfig, StepConfig},
+    spec::{PipelineConfig, StepConfig, Version},
     value::{ConfigError, Origin},
 };
 
@@ -50,8 +50,7 @@ fn read_step(value: &Value<'_>, locate: Locate<'_>) -> Result<StepConfig, Config
         match name.as_str() {
             "model" => step.model = parse(value).ok_or_else(|| wrong("a model's name, in quotes"))?,
             "version" => {
-                let number = parse(value).or_else(|| parse::<String>(value)?.trim().parse().ok());
-                step.version = Some(number.filter(|&it| it >= 0).ok_or_else(|| wrong("a version's number"))?);
+                step.version = Some(version(value).ok_or_else(|| wrong("a version's number or label"))?)
             }
             "inputs" => step.inputs = renames()?,
             "outputs" => step.outputs = renames()?,
@@ -68,6 +67,14 @@ fn read_step(value: &Value<'_>, locate: Locate<'_>) -> Result<StepConfig, Config
         return Err(step.origin.error(r#"a step must name a model, as "bert" or { model = "bert" } does"#));
     }
     Ok(step)
+}
+
+fn version(value: &Value<'_>) -> Option<Version> {
+    let text = parse::<i64>(value).map(|number| number.to_string()).or_else(|| parse(value))?;
+    match text.trim().parse::<i64>() {
+        Ok(number) => (number >= 0).then_some(Version::Number(number)),
+        Err(_) => Some(Version::Label(text.trim().into())),
+    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(value: &Value<'a>) -> Option<T> {

@@ -24,11 +24,35 @@ pub struct PipelineConfig {
 pub struct StepConfig {
     pub model: String,
     /// `None` is the one that a request which names no version gets.
-    pub version: Option<i64>,
+    pub version: Option<Version>,
     /// These two give the pipeline's name for a tensor, by the model's name for it.
     pub inputs: BTreeMap<String, String>,
     pub outputs: BTreeMap<String, String>,
     pub origin: Origin,
+}
+
+/// One version of a model, as another model names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Version {
+    Number(i64),
+    Label(String),
+}
+
+impl Version {
+    /// `labels` are the model's. Returns `None` for a label that is not among them.
+    pub fn number(&self, labels: Option<&BTreeMap<String, i64>>) -> Option<i64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Label(label) => labels?.get(label).copied(),
+        }
+    }
+
+    fn to_toml(&self) -> Value {
+        match self {
+            Self::Number(number) => (*number).into(),
+            Self::Label(label) => label.clone().into(),
+        }
+    }
 }
 
 impl PipelineConfig {
@@ -48,7 +72,7 @@ impl StepConfig {
 
     fn to_toml(&self) -> Value {
         let mut step = Table::from_iter([("model".into(), self.model.clone().into())]);
-        step.extend(self.version.map(|version| ("version".into(), version.into())));
+        step.extend(self.version.as_ref().map(|version| ("version".into(), version.to_toml())));
         for (key, renames) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
             step.extend((!renames.is_empty()).then(|| (key.into(), renames.clone().into())));
         }

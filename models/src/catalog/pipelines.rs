@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use jitney_config::{ConfigError, PipelineConfig, QueueConfig, StepConfig};
+use jitney_config::{ConfigError, Labels, PipelineConfig, QueueConfig, StepConfig, Version};
 
 use super::{
     observer::CatalogObserver,
@@ -148,11 +148,17 @@ impl Catalog {
         config.steps.iter().enumerate().map(model).collect()
     }
 
+    /// The version that a step names, by its number or by a label.
+    fn number_of(&self, step: &StepConfig) -> Option<i64> {
+        step.version.as_ref()?.number(self.labels.get(&step.model))
+    }
+
     /// The slots that serve a step's model, or are to.
     fn slots_of<'a>(&'a self, step: &'a StepConfig) -> impl Iterator<Item = (&'a Key, &'a Slot)> {
-        self.slots.iter().filter(|((_, version), slot)| {
+        let number = self.number_of(step);
+        self.slots.iter().filter(move |((_, version), slot)| {
             let names = slot.serving.as_ref().map_or(&slot.names, |(_, loaded)| &loaded.config.model_names);
-            names.contains(&step.model) && step.version.is_none_or(|wanted| wanted == *version)
+            names.contains(&step.model) && (step.version.is_none() || number == Some(*version))
         })
     }
 
@@ -189,10 +195,14 @@ impl Catalog {
         let broken = self.broken.iter().find(|it| it.name == step.model).map(|it| it.error.to_string());
         let own = self.slots.iter().filter(|(_, slot)| slot.names.contains(&step.model));
         let versions: Vec<_> = own.map(|((_, version), _)| *version).collect();
-        match (failed.or(broken), step.version) {
-            (Some(problem), _) => format!("does not serve: {problem}"),
+        match (failed.or(broken), self.number_of(step), &step.version) {
+            (Some(problem), ..) => format!("does not serve: {problem}"),
             _ if self.unloaded.contains(&step.model) => "is not loaded; load it".into(),
-            (_, Some(version)) if !versions.is_empty() => {
+            (_, None, Some(Version::Label(label))) if !versions.is_empty() => {
+                let known = Vec::from_iter(self.labels.get(&step.model).into_iter().flat_map(Labels::keys));
+                format!("asks for the label `{label}`, but its `version_labels` has {known:?}")
+            }
+            (_, Some(version), _) if !versions.is_empty() => {
                 let remedy =
                     if config.is_ensemble { "write `model_version: -1`" } else { "leave out `version`" };
                 format!(

@@ -38,6 +38,7 @@ pub(crate) fn join(
 
 fn step_model(model: &Model) -> StepModel<'_> {
     StepModel {
+        version: model.version(),
         signature: model.full_signature(),
         required_inputs: model.signature().inputs.len(),
         listed_outputs: model.config().declared.outputs.iter().map(|output| &*output.name).collect(),

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use jitney_config::Version;
 use jitney_tensor::Signature;
 
 use super::{
@@ -19,7 +20,7 @@ pub struct Directory {
 /// What holds the serving models.
 pub trait Finder: Send + Sync {
     /// With no `version`, it gives the one that a request which names none would get.
-    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError>;
+    fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError>;
 }
 
 /// One version of a model. It stays loaded while it is held, so hold it for one call only.
@@ -45,7 +46,7 @@ impl Directory {
         Self { finder: Arc::downgrade(finder) as _, waits: Arc::default() }
     }
 
-    pub fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+    pub fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
         self.finder.upgrade().ok_or(jitney_batcher::Error::Closed)?.find(name, version)
     }
 }

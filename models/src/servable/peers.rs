@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use futures_util::future::join_all;
+use jitney_config::Version;
 use jitney_engine::{Fault, FaultKind, NamedTensors, PeerAnswers, PeerCall, Peers};
 
 use super::{
@@ -25,7 +26,7 @@ impl PeersOf {
 
     async fn call_one(self, call: PeerCall) -> Result<NamedTensors, CallError> {
         let PeerCall { model, version, inputs, outputs, timeout, parameters } = call;
-        let callee = self.directory.find(&model, version)?;
+        let callee = self.directory.find(&model, version.map(Version::Number).as_ref())?;
         let signature = callee.signature();
         let mut wanted =
             outputs.iter().map(|name| signature.output_index(name)).collect::<Result<Vec<_>, _>>()?;

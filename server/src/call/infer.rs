@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jitney_config::Version;
 use jitney_models::{Answer, Call, CallError, Callee, FaultKind, Finder, Inputs, Meter, Servable};
 use jitney_tensor::{Signature, Tensor};
 use parking_lot::Mutex;
@@ -150,8 +151,12 @@ impl ServedModel {
 }
 
 impl Finder for App {
-    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
-        let selector = version.map_or(VersionSelector::Latest, VersionSelector::Number);
+    fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
+        let selector = match version {
+            None => VersionSelector::Latest,
+            Some(Version::Number(number)) => VersionSelector::Number(*number),
+            Some(Version::Label(label)) => VersionSelector::Name(label),
+        };
         Ok(self.registry().find(name, selector).map_err(CallError::worded)?)
     }
 }

@@ -1,12 +1,13 @@
 //! `jitney inspect`: what `serve` would find out about each model, and the settings that it would choose.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     sync::Arc,
 };
 
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
-use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
+use jitney_config::{Labels, QueueConfig, ServeArgs, Setup, Source, Version};
 use jitney_models::{
     CallError, Callee, Catalog, CatalogObserver, Directory, Finder, Model, Outcome, StepSummary, Trigger,
     runtime::{Runtime, count_gpus},
@@ -63,7 +64,10 @@ impl Observer for Unobserved {
 
 /// Lets a model call those that have loaded before it.
 #[derive(Default)]
-struct LoadedModels(Mutex<Vec<Model>>);
+struct LoadedModels {
+    models: Mutex<Vec<Model>>,
+    labels: Mutex<BTreeMap<String, Labels>>,
+}
 
 impl CatalogObserver for &LoadedModels {
     type Observer = Unobserved;
@@ -73,15 +77,17 @@ impl CatalogObserver for &LoadedModels {
     }
 
     fn changed(&mut self, catalog: &Catalog) {
-        *self.0.lock() = catalog.models();
+        *self.models.lock() = catalog.models();
+        *self.labels.lock() = catalog.labels().clone();
     }
 }
 
 impl Finder for LoadedModels {
-    fn find(&self, name: &str, version: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+    fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
+        let number = version.and_then(|version| version.number(self.labels.lock().get(name)));
         let is_wanted =
-            |it: &&Model| it.name() == name && version.is_none_or(|number| it.version() == number);
-        let found = self.0.lock().iter().filter(is_wanted).max_by_key(|it| it.version()).cloned();
+            |it: &&Model| it.name() == name && (version.is_none() || number == Some(it.version()));
+        let found = self.models.lock().iter().filter(is_wanted).max_by_key(|it| it.version()).cloned();
         Ok(Arc::new(found.ok_or_else(|| CallError::worded(format!("model `{name}` is not loaded")))?))
     }
 }

@@ -4,7 +4,7 @@ use jitney_protocol::pb::inference::{ModelConfig, model_ensembling::Step};
 
 use crate::{
     read::text_file::TextFile,
-    spec::{PipelineConfig, StepConfig},
+    spec::{PipelineConfig, StepConfig, Version},
     value::ConfigError,
 };
 
@@ -48,7 +48,7 @@ fn read_step(step: &Step, file: &TextFile) -> Result<StepConfig, ConfigError> {
         return Err(file.origin_of("step").error("each `step` needs a `model_name`"));
     }
     Ok(StepConfig {
-        version: Some(step.model_version).filter(|&version| version != LATEST),
+        version: Some(step.model_version).filter(|&version| version != LATEST).map(Version::Number),
         inputs: step.input_map.clone().into_iter().collect(),
         outputs: step.output_map.clone().into_iter().collect(),
         ..StepConfig::new(&step.model_name, file.origin_of(&step.model_name))

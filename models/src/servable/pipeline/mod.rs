@@ -104,11 +104,11 @@ impl Pipeline {
             let step = &self.plan.config.steps[at];
             // A model that runs twice is the same version both times.
             let is_same = |&other: &usize| {
-                (&self.plan.names[other], self.plan.config.steps[other].version)
-                    == (&self.plan.names[at], step.version)
+                (&self.plan.names[other], &self.plan.config.steps[other].version)
+                    == (&self.plan.names[at], &step.version)
             };
             let known = (0..at).filter(is_same).find_map(|other| callees[other].clone());
-            let found = known.map_or_else(|| self.directory.find(&step.model, step.version), Ok);
+            let found = known.map_or_else(|| self.directory.find(&step.model, step.version.as_ref()), Ok);
             callees[at] = Some(found.map_err(|error| self.plan.step_error(at, error))?);
         }
         Ok(callees)

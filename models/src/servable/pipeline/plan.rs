@@ -19,6 +19,8 @@ pub(crate) struct Plan {
     pub(super) stages: Vec<Steps>,
     /// Each step's model's.
     pub(super) names: Vec<Arc<str>>,
+    /// The version that each step was checked against.
+    versions: Vec<i64>,
     /// For each step, the requests that have begun and are yet to join its queue.
     pub(super) on_the_way: Vec<AtomicUsize>,
     pub public: PublicSignature,
@@ -27,7 +29,7 @@ pub(crate) struct Plan {
 /// A step as it is shown.
 pub struct StepSummary<'a> {
     pub model: &'a str,
-    /// `None` if it follows the model.
+    /// `None` if it follows the model. A label is given as the number that it stands for.
     pub version: Option<i64>,
     /// These two pair the model's name for each tensor that is used with the pipeline's.
     pub inputs: Vec<(&'a str, &'a str)>,
@@ -46,7 +48,8 @@ impl Plan {
         let (stages, _) = steps::stages(&wiring.steps.iter().map(|step| step.after).collect::<Vec<_>>());
         let names = config.steps.iter().map(|step| step.model.as_str().into()).collect();
         let on_the_way = config.steps.iter().map(|_| AtomicUsize::new(0)).collect();
-        Ok(Self { config, wiring, stages, names, on_the_way, public })
+        let versions = models.iter().map(|model| model.version).collect();
+        Ok(Self { config, wiring, stages, names, versions, on_the_way, public })
     }
 
     pub(super) fn step_error(&self, at: usize, error: CallError) -> CallError {
@@ -55,9 +58,10 @@ impl Plan {
 
     /// In the order that they were listed.
     pub fn steps(&self) -> impl Iterator<Item = StepSummary<'_>> {
-        self.config.steps.iter().zip(&self.wiring.steps).map(|(config, step)| StepSummary {
+        let steps = self.config.steps.iter().zip(&self.wiring.steps);
+        steps.zip(&self.versions).map(|((config, step), &version)| StepSummary {
             model: &config.model,
-            version: config.version,
+            version: config.version.is_some().then_some(version),
             inputs: self.name_pairs(&step.inputs),
             outputs: self.name_pairs(&step.outputs),
         })

@@ -7,6 +7,7 @@ use jitney_tensor::{Signature, SignatureError, TensorSpec};
 
 /// What a pipeline needs to know of a step's model at load.
 pub(crate) struct StepModel<'a> {
+    pub version: i64,
     /// The optional inputs are last.
     pub signature: &'a Signature,
     pub required_inputs: usize,

@@ -13,7 +13,7 @@ use std::{
 
 use fastrand::Rng;
 use jitney_batcher::{BoxError, Error, Outlook};
-use jitney_config::{Declared, Origin, PipelineConfig, StepConfig};
+use jitney_config::{Declared, Origin, PipelineConfig, StepConfig, Version};
 use jitney_tensor::{DataType, Signature, Tensor, TensorSpec};
 use parking_lot::Mutex;
 
@@ -71,7 +71,7 @@ fn mix(number: usize, inputs: impl Iterator<Item = u64>) -> u64 {
 }
 
 impl Finder for Models {
-    fn find(&self, name: &str, _: Option<i64>) -> Result<Arc<dyn Callee>, CallError> {
+    fn find(&self, name: &str, _: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
         Ok(self.0[name.parse::<usize>().unwrap()].clone())
     }
 }
@@ -153,6 +153,7 @@ impl Models {
         let steps = names.iter().map(|name| StepConfig::new(name, origin.clone())).collect();
         let config = Arc::new(PipelineConfig { steps, outputs: names, is_ensemble: false, origin });
         let models = self.0.iter().map(|it| StepModel {
+            version: 1,
             signature: &it.signature,
             required_inputs: it.signature.inputs.len(),
             listed_outputs: Vec::new(),

@@ -152,6 +152,31 @@ async fn a_trace_shows_how_far_a_request_got() {
 }
 
 #[tokio::test]
+async fn each_step_of_a_pipeline_has_a_span_even_if_it_fails() {
+    let collector = Collector::start(None).await;
+    let pick = "input y INT64[N,1]\n const table INT64 [0,1,2]\n z = Gather(table, y)\n output z INT64[N,1]";
+    let models = [("double", pipelines::scale("x", 2, "y"), ""), ("pick", pick.into(), "")];
+    let toml = "[models.inner]\nsteps = ['double']\n[models.outer]\nsteps = ['inner', 'pick']";
+    let folder = Folder::with_pipelines(&models, toml);
+    let server = folder.start(&format!("{} serve --config p.toml", collector.variables())).await;
+
+    let first = "step inner(step double(queue, run))";
+    for (trace, input, status, last) in
+        [(1, 1, 200, "step pick(queue, run)"), (2, 9, 400, "step pick!(queue, run!)")]
+    {
+        let (inputs, parent) = (format!("x INT64 [[{input}]]"), traceparent(trace, true));
+        assert_eq!(infer_in(&server, "outer", &inputs, &parent).await, status);
+        let spans = collector.spans(10).await;
+        assert_eq!(tree(&spans, trace), format!("POST /v2/models/outer/infer({first}, {last})"));
+        assert_eq!(attributes(&find(&spans, trace, "POST").attributes, "jitney.model"), "outer");
+        let (step, batch) =
+            (find(&spans, trace, "step pick"), spans.iter().find(|it| it.name == "batch pick"));
+        assert_eq!(attributes(&step.attributes, "jitney.model jitney.version"), "pick 1");
+        assert_eq!(batch.unwrap().links[0].span_id, step.span_id);
+    }
+}
+
+#[tokio::test]
 async fn the_last_spans_are_sent_at_shutdown_over_tls() {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

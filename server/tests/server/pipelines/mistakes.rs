@@ -10,7 +10,7 @@ async fn a_mistake_in_the_file_stops_start_up() {
         ("steps = [3]", "a step must name a model"),
         ("steps = [{ model = 'a', output = { y = 'z' } }]", "a step has no `output`"),
         ("steps = [{ model = 'a', outputs = ['y'] }]", "a table from the model's names to the pipeline's"),
-        ("steps = [{ model = 'a', version = 'stable' }]", "must be a version's number"),
+        ("steps = [{ model = 'a', version = -1 }]", "must be a version's number or label"),
         ("outputs = 'y'\nsteps = ['a']", "`outputs` must list one or more tensors"),
         ("max_batch_size = 4\nsteps = ['a']", "give `max_batch_size` to its steps' own models"),
         ("path = 'a.onnx'\nsteps = ['a']", "give `path` to its steps' own models"),
@@ -63,6 +63,10 @@ async fn steps_that_do_not_fit_are_named_with_their_tensors() {
         ("steps = ['p14']", "step 1 (`p14`) has the step `p15`, which is this pipeline"),
         ("steps = ['p11']", "step 1 (`p11`) does not serve: "),
         (&many, "it has 65 steps"),
+        (
+            "steps = [{ model = 'xy', version = 'new' }]",
+            "asks for the label `new`, but its `version_labels` has []",
+        ),
     ];
     let models = [
         ("xy", scale("x", 2, "y"), ""),

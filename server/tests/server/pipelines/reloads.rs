@@ -88,3 +88,25 @@ async fn a_request_ends_on_the_models_that_it_began_with_though_they_are_unloade
     assert_eq!(begun.await.unwrap().output(), tensor("INT64 [[6]]"));
     server.wait_for_index("gate/1 READY, m/ UNAVAILABLE, p/1 UNAVAILABLE").await;
 }
+
+#[tokio::test]
+async fn a_step_moves_with_its_label_and_no_request_fails() {
+    let toml = |policy: &str, stable: i64| {
+        format!(
+            "[models.p]\nsteps = [{{ model = 'm', version = 'stable' }}]\n\
+             [models.m]\npath = 'repo/m'\nversion_policy = {policy}\nversion_labels = {{ stable = {stable} }}"
+        )
+    };
+    let folder = Folder::with_versions(&[("m", &[2, 3, 4])]);
+    folder.write("p.toml", toml("[2, 3]", 2));
+    let server = folder.start(&format!("serve --config p.toml {QUICK}")).await;
+    for (policy, old, new) in [("[2, 3]", 2, 3), ("[4]", 3, 4)] {
+        assert_eq!(server.factor("p").await, Ok(old));
+        server.folder.write("p.toml", toml(policy, new));
+        server.signal("HUP").await;
+        let caller = async || eventually(new, async || server.factor("p").await.unwrap()).await;
+        tokio::join!(caller(), caller(), caller());
+        let config = server.get("/v2/models/p/config").await.json();
+        assert_eq!(config["ensemble_scheduling"]["step"][0]["model_version"], new);
+    }
+}
