@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from tools.conformance.documentation import examples, run_example
+from tools.fixtures import small_models
 from tools.fixtures.small_models import scores_inputs
 from tools.harness.install import perf_analyzer_command
 from tools.harness.paths import PROGRAMS
 from tools.harness.processes import output_of
+from tools.harness.server import serve
 
 
 def grpcurl(server, *words, message=None):
@@ -70,6 +72,18 @@ def test_perf_analyzer_prints_server_side_times(server, options):
     report = output_of(*perf_analyzer_command(), *flags, timeout=120)
     times = re.search(r"queue (\d+) usec .* compute infer (\d+) usec", report)
     assert times and int(times[1]) > 0 and int(times[2]) > 0, report
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_perf_analyzer_prints_the_times_of_a_pipeline_s_steps(tmp_path, protocol):
+    config = tmp_path / "jitney.toml"
+    config.write_text('models.whole.steps = [{ model = "FP32", outputs = { y = "features" } }, "scores"]')
+    load = ["--concurrency-range", "8", "--measurement-interval", "400", "--stability-percentage", "999"]
+    with serve(*small_models.write(tmp_path), "--config", config) as server:
+        flags = ["-m", "whole", "--shape", "x:4", "-u", server.address, "-i", protocol, *load]
+        report = output_of(*perf_analyzer_command(), *flags, timeout=120)
+    for step in ["FP32", "scores"]:
+        assert re.search(rf"{step}, version: ?\S*\s+Inference count: [1-9]", report), report
 
 
 @pytest.mark.parametrize("example", examples("cli_clients"), ids=str)

@@ -47,6 +47,7 @@ mod pictures {
 mod pipelines {
     mod ensembles;
     mod mistakes;
+    mod python;
     mod reloads;
     mod requests;
 }

@@ -59,10 +59,15 @@ async fn it_answers_and_describes_itself_over_every_protocol() {
         [&json!("triple"), &json!(-1), &json!({ "in": "x" })]
     );
 
+    let records = json!({ "dataframe_records": [{ "x": 3 }] }).to_string();
+    let headers = [("content-type", "application/json")];
+    let table = server.send(http::Method::POST, "/models/p/invocations", &headers, records).await;
+    assert_contains(&table.text(), "15");
+
     let statistics = &server.get("/v2/models/p/stats").await.json()["model_stats"][0];
-    assert_eq!([&statistics["execution_count"], &statistics["inference_stats"]["fail"]["count"]], [4, 2]);
-    assert_eq!(server.metric("requests_total model=p outcome=ok").await, 4.0);
-    assert_eq!(server.metric("requests_total model=add protocol=internal outcome=ok").await, 4.0);
+    assert_eq!([&statistics["execution_count"], &statistics["inference_stats"]["fail"]["count"]], [5, 2]);
+    assert_eq!(server.metric("requests_total model=p outcome=ok").await, 5.0);
+    assert_eq!(server.metric("requests_total model=add protocol=internal outcome=ok").await, 5.0);
     assert_eq!(server.metric("model_ready model=p").await, 1.0);
 
     let steps = json!([
