@@ -112,6 +112,7 @@ impl Reader<'_> {
             let was_given = match name.as_str() {
                 "steps" => steps.replace(value).is_some(),
                 "outputs" => outputs.replace(value).is_some(),
+                "columns" => self.read_settings([item], &[Scope::Queue], &mut settings).map(|()| false)?,
                 _ if name == "path" || SETTINGS.iter().any(|it| it.name == name && is_for_a_run(it)) => {
                     let problem =
                         format!("a pipeline runs nothing itself; give `{name}` to its steps' own models");

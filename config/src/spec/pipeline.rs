@@ -57,11 +57,11 @@ impl Version {
 
 impl PipelineConfig {
     /// Its `[models.NAME]` section.
-    pub fn to_toml(&self) -> Value {
+    pub fn to_toml(&self) -> Table {
         let mut section = Table::new();
         section.insert("steps".into(), Value::Array(self.steps.iter().map(StepConfig::to_toml).collect()));
         section.extend((!self.outputs.is_empty()).then(|| ("outputs".into(), self.outputs.clone().into())));
-        section.into()
+        section
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jitney_config::{ConfigError, MOST_STEPS, QueueConfig};
+use jitney_protocol::records::Schema;
 
 use crate::{
     servable::{Directory, Joined, Kind, Loaded, Model, Pipeline, Plan, StepModel},
@@ -24,6 +25,8 @@ pub(crate) fn join(
     }
     let step_models: Vec<_> = models.iter().map(step_model).collect();
     let plan = Plan::new(steps.clone(), &config.declared, &step_models)?;
+    let schema = Schema::new(&plan.public.required, &plan.public.accepted, &config.columns);
+    schema.check().map_err(|problem| config.origins.of("columns").unwrap_or(&steps.origin).error(problem))?;
     let examples: Vec<_> = models.iter().map(|model| model.example().unwrap_or_default()).collect();
     let (example, classes) = (plan.example(&examples), classes(config, &plan, models));
     let pipeline = Pipeline::new(plan, directory.clone());

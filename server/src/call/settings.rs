@@ -60,7 +60,7 @@ pub fn of_pool(model: &Model) -> Vec<EffectiveSetting> {
 
 pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
     let Some(Queued { queue, settings, verdict, shared_name, .. }) = model.queued() else {
-        return Vec::new();
+        return with_origins(model, [columns(model)]);
     };
     let (config, merges) = (model.config(), verdict.merges());
     let limits = queue.limits();
@@ -101,7 +101,7 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("python", config.python.as_ref().map(|path| path.display().to_string().into()), DEFAULT),
         ("pad_values", config.pad_values.as_ref().map(Constants::to_toml), DEFAULT),
         ("captured_inputs", config.captured_inputs.as_ref().map(Constants::to_toml), DEFAULT),
-        ("columns", (!config.columns.is_empty()).then(|| config.columns.clone().into()), DEFAULT),
+        columns(model),
         ("text_output", config.text.text_output.as_deref().map(Into::into), DEFAULT),
         ("default_prompt", config.text.default_prompt.as_deref().map(Into::into), DEFAULT),
         ("default_prompt_name", config.text.default_prompt_name.as_deref().map(Into::into), DEFAULT),
@@ -109,6 +109,12 @@ pub fn of_queue(model: &Model) -> Vec<EffectiveSetting> {
         ("text_api", (!config.text.text_api).then_some(false.into()), DEFAULT),
     ];
     with_origins(model, batching).into_iter().chain(of_text(model)).collect()
+}
+
+/// The one setting that a pipeline may have too.
+fn columns(model: &Model) -> (&'static str, Option<Value>, &'static str) {
+    let names = &model.config().columns;
+    ("columns", (!names.is_empty()).then(|| names.clone().into()), DEFAULT)
 }
 
 fn of_text(model: &Model) -> Vec<EffectiveSetting> {

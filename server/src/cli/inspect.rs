@@ -116,12 +116,11 @@ fn as_text(model: &Model) -> String {
         );
         lines.push(format!("\nIt runs {}.", queued.isolation()));
     }
-    match model.pipeline() {
-        Some(pipeline) => {
-            lines.extend(["\nSteps".into()].into_iter().chain((1..).zip(pipeline.steps()).map(step_as_text)))
-        }
-        None => lines.push("\nSettings".into()),
+    if let Some(pipeline) = model.pipeline() {
+        lines.push("\nSteps".into());
+        lines.extend((1..).zip(pipeline.steps()).map(step_as_text));
     }
+    lines.extend(settings::all(model).next().map(|_| "\nSettings".into()));
     lines.extend(settings::all(model).map(|EffectiveSetting { name, value, origin }| {
         format!("  {name} = {value}  # {}", origin.for_operator())
     }));
@@ -216,7 +215,9 @@ fn as_toml(models: &[Model]) -> anyhow::Result<String> {
             Source::Hub(_) => model.config().source.to_string(),
             Source::Demo => anyhow::bail!("a file cannot name the demo model; leave out `--toml`"),
             Source::Pipeline(pipeline) => {
-                entries.insert(model.name().into(), pipeline.to_toml());
+                let entry: Table =
+                    pipeline.to_toml().into_iter().chain(table(settings::of_queue(model))).collect();
+                entries.insert(model.name().into(), entry.into());
                 continue;
             }
         };

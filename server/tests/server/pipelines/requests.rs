@@ -95,6 +95,18 @@ async fn inspect_shows_the_steps_and_writes_a_file_that_serves_them() {
 }
 
 #[tokio::test]
+async fn columns_name_the_values_of_its_own_input() {
+    let models = chain("", "").map(|(name, graph, settings)| (name, graph.replace("N,1", "N,2"), settings));
+    let folder = Folder::with_pipelines(&models, &format!("{CHAIN}\ncolumns = ['a', 'b', 'c']"));
+    assert_contains(&folder.failure("serve --config p.toml").await, "p.toml, line 3: in pipeline `p`, ");
+
+    let server = Server::with_pipelines(&models, &format!("{CHAIN}\ncolumns = ['a', 'b']"), "").await;
+    let headers = [("content-type", "text/csv")];
+    let reply = server.send(http::Method::POST, "/models/p/invocations", &headers, "b,a\n1,2\n").await;
+    assert_contains(&reply.text(), "[12,6]");
+}
+
+#[tokio::test]
 async fn branches_wait_side_by_side_and_share_batches_with_other_callers() {
     let server = Server::with_pipelines(&diamond(IN_PAIRS), DIAMOND, "").await;
     let whole = spawn(server.infer("p", "x INT64 [[1]]"));
