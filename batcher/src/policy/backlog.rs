@@ -52,6 +52,13 @@ impl Amount {
         self.combine(other, usize::wrapping_sub, u64::wrapping_sub)
     }
 
+    /// One task like these, with at most this many `rows`.
+    fn at_most(self, rows: usize) -> Self {
+        let (rows, alone_tasks) = (rows.min(self.rows), self.alone_tasks.min(1));
+        let tokens = (self.mean_length() as u64).saturating_mul(rows as u64);
+        Self { tasks: 1, rows, tokens, alone_tasks, alone_rows: alone_tasks * rows }
+    }
+
     pub fn times(self, count: usize) -> Self {
         self.combine(self, |it, _| it.saturating_mul(count), |it, _| it.saturating_mul(count as u64))
     }
@@ -80,6 +87,13 @@ impl Totals {
             rows = rows.min(config.rows_at_length(task.size.length));
         }
         Self { requests: 1, whole: Amount::of(task), next_batch: Amount::of_rows(task, rows) }
+    }
+
+    /// Guesses at a request that has at most this many `rows`, and is otherwise like this one.
+    pub fn at_most(self, rows: usize) -> Self {
+        let one_row = Amount { tasks: 1, rows: 1, ..Amount::default() };
+        let cut = |amount: Amount| if rows.min(self.whole.rows) > 1 { amount.at_most(rows) } else { one_row };
+        Self { requests: 1, whole: cut(self.whole), next_batch: cut(self.next_batch) }
     }
 
     pub fn plus(self, other: &Self) -> Self {

@@ -40,6 +40,8 @@ pub(super) struct BatchQueue {
     /// This is worked out again for each batch.
     ceiling: Ceiling,
     setbacks: Setbacks,
+    /// Outlooks take the next request to be like this one.
+    last_admitted: Totals,
     last_serial: u64,
     last_discard: Option<Instant>,
 }
@@ -77,6 +79,7 @@ impl BatchQueue {
             admission: Admission::default(),
             concurrency: Concurrency::default(),
             aging: PriorityAging::default(),
+            last_admitted: Totals::default(),
             last_serial: 0,
             last_discard: None,
         }
@@ -124,6 +127,7 @@ impl BatchQueue {
             Err(refusal) if is_follow_up && self.may_overrule(&refusal, &request) => None,
             verdict => verdict?,
         };
+        self.last_admitted = entry.totals;
         self.last_serial += 1;
         entry.rank.serial = self.last_serial;
         self.lanes.push(key, entry, &self.config);
@@ -139,9 +143,16 @@ impl BatchQueue {
         refusal.is_overload() && !is_hopeless && follow_up.totals.whole.rows <= room
     }
 
-    /// Says whether a request of one row with no deadline would be admitted, and what it could expect.
-    pub fn check(&mut self, now: Instant, level: Level, pool: PoolLoad) -> Result<Outlook, Error> {
-        let request = NewRequest::one_row(level);
+    /// Says whether a request of up to `rows` with no deadline would be admitted, and what it could expect.
+    pub fn check(
+        &mut self,
+        now: Instant,
+        level: Level,
+        rows: usize,
+        pool: PoolLoad,
+    ) -> Result<Outlook, Error> {
+        let totals = self.last_admitted.at_most(rows);
+        let request = NewRequest { totals, level, time_to_deadline: None, is_follow_up: false };
         self.admit(now, &request, pool)?;
         let Self { config, forecast, lanes, ceiling, .. } = &*self;
         let slowdown = self.aging.slowdown(level);

@@ -116,9 +116,9 @@ impl<C: Clone> Scheduler<C> {
     }
 
     /// Says whether a request of one row with no deadline would be admitted, and what it could expect.
-    pub fn check(&mut self, id: QueueId, now: Instant, level: Level) -> Result<Outlook, Error> {
+    pub fn check(&mut self, id: QueueId, now: Instant, level: Level, rows: usize) -> Result<Outlook, Error> {
         let pool = self.load_beside(id, now)?;
-        self.change(id, |member| member.queue.check(now, level, pool)).unwrap_or(Err(Error::Closed))
+        self.change(id, |member| member.queue.check(now, level, rows, pool)).unwrap_or(Err(Error::Closed))
     }
 
     fn load_beside(&self, id: QueueId, now: Instant) -> Result<PoolLoad, Error> {

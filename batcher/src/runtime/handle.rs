@@ -65,7 +65,7 @@ impl Queue {
     /// Fails if the queue is overloaded, to save building a request that [`submit`](Self::submit) would refuse. It
     /// applies to requests with no [priority](Request::with_priority). `Ok` does not guarantee admission.
     pub fn check_room(&self) -> Result<(), Error> {
-        if self.is_overloaded() { self.outlook(0).map(drop) } else { Ok(()) }
+        if self.is_overloaded() { self.outlook(0, 1).map(drop) } else { Ok(()) }
     }
 
     /// Whether the latest request found the queue overloaded. This takes no lock.
@@ -73,9 +73,12 @@ impl Queue {
         self.0.is_overloaded.load(Ordering::Relaxed)
     }
 
-    /// What a request of one row with this priority could expect now. It fails if that request would be refused.
-    pub fn outlook(&self, priority: u64) -> Result<Outlook, Error> {
-        self.0.driver.change(|scheduler, now| scheduler.check(self.0.id, now, level_of(priority, false)))
+    /// What a request with this priority could expect now. It fails if that request would be refused. Its size is
+    /// taken to be that of the latest request, or `most_rows` if that is less.
+    pub fn outlook(&self, priority: u64, most_rows: usize) -> Result<Outlook, Error> {
+        self.0
+            .driver
+            .change(|scheduler, now| scheduler.check(self.0.id, now, level_of(priority, false), most_rows))
     }
 
     /// Counts the waiting rows. This walks the queue, so it suits a metrics scrape and not every request.

@@ -45,7 +45,9 @@ fn read_step(value: &Value<'_>, locate: Locate<'_>) -> Result<StepConfig, Config
         let wrong = |expected: &str| origin.error(format_args!("a step's `{name}` must be {expected}"));
         let renames = || {
             let expected = r#"a table from the model's names to the pipeline's, such as { logits = "scores" }, with quotes around a name that has a dot"#;
-            parse::<BTreeMap<String, String>>(value).ok_or_else(|| wrong(expected))
+            parse::<BTreeMap<String, String>>(value)
+                .filter(|names| names.values().all(|name| !name.is_empty()))
+                .ok_or_else(|| wrong(expected))
         };
         match name.as_str() {
             "model" => step.model = parse(value).ok_or_else(|| wrong("a model's name, in quotes"))?,

@@ -113,6 +113,10 @@ impl Reader<'_> {
                 "steps" => steps.replace(value).is_some(),
                 "outputs" => outputs.replace(value).is_some(),
                 "columns" => self.read_settings([item], &[Scope::Queue], &mut settings).map(|()| false)?,
+                "inputs" => {
+                    let problem = "a pipeline's inputs are the tensors that no step makes; to rename one, put `inputs` in its step";
+                    return Err(origin.error(problem));
+                }
                 _ if name == "path" || SETTINGS.iter().any(|it| it.name == name && is_for_a_run(it)) => {
                     let problem =
                         format!("a pipeline runs nothing itself; give `{name}` to its steps' own models");

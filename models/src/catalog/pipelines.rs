@@ -69,7 +69,7 @@ impl Catalog {
             let queue = &snapshot.desired.queue;
             match self.models_of(queue).and_then(|models| pipeline::join(queue, &models, &self.directory)) {
                 Ok(loaded) => {
-                    tracing::info!("loaded {}", loaded.config.source);
+                    tracing::info!("loaded `{}`, {}", key.0, loaded.config.source);
                     observer.load_ended(&loaded.config, Ok(()));
                     self.last_serial += 1;
                     let slot = self.slots.get_mut(key).expect("joining removes no slot");

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jitney_config::{ConfigError, MOST_STEPS, QueueConfig};
 use jitney_protocol::records::Schema;
+use jitney_protocol::oip::View;
 
 use crate::{
     servable::{Directory, Joined, Kind, Loaded, Model, Pipeline, Plan, StepModel},
@@ -40,8 +41,11 @@ pub(crate) fn join(
 }
 
 fn step_model(model: &Model) -> StepModel<'_> {
+    let file = model.config().declared.file.as_ref();
+    let view = View::new(model.signature(), model.full_signature(), file, 1);
     StepModel {
         version: model.version(),
+        is_batched: view.config.max_batch_size() > 0,
         signature: model.full_signature(),
         required_inputs: model.signature().inputs.len(),
         listed_outputs: model.config().declared.outputs.iter().map(|output| &*output.name).collect(),

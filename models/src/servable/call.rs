@@ -10,7 +10,10 @@ use jitney_batcher::{BoxError, Outlook, Tag};
 use jitney_engine::{Fault, FaultKind};
 use jitney_tensor::{SignatureError, Tensor};
 
-use super::waits::Waiter;
+use super::{
+    pipeline::{Found, Pipeline},
+    waits::Waiter,
+};
 use crate::{binding::Hold, tasks::Part};
 
 /// What every route calls, for tensors and text alike.
@@ -21,8 +24,12 @@ pub trait Servable: Send + Sync {
     /// Fails if a call with no priority would be refused, so that an overloaded server need not decode one.
     fn check_room(&self) -> Result<(), CallError>;
 
-    /// Fails if a call with this priority would be refused. Unless it `is_timed`, the outlook may be left empty.
-    fn outlook(&self, priority: u64, is_timed: bool) -> Result<Outlook, CallError>;
+    /// Fails if a call with this priority and up to `rows` would be refused. Unless it `is_timed`, the outlook may be empty.
+    fn outlook(&self, priority: u64, rows: usize, is_timed: bool) -> Result<Outlook, CallError>;
+
+    fn as_pipeline(&self) -> Option<&Pipeline> {
+        None
+    }
 }
 
 pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Send + 'a>>;
@@ -47,6 +54,8 @@ pub struct Call {
     pub meter: Option<Meter>,
     /// What a pipeline counts the tensors between its steps against.
     pub budget: Option<Arc<dyn Budget>>,
+    /// For a pipeline that is a step, the models that its request has chosen.
+    pub found: Found,
     /// For the reports of the batches that it runs in.
     pub tag: Option<Tag>,
 }
@@ -66,6 +75,7 @@ impl Call {
             hold: None,
             meter: None,
             budget: None,
+            found: Found::default(),
             tag: None,
         }
     }

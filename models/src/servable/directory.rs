@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use jitney_config::Version;
+use jitney_protocol::oip::View;
 use jitney_tensor::Signature;
 
 use super::{
@@ -10,10 +11,10 @@ use super::{
     waits::Waits,
 };
 
-/// Finds the models that serve at this moment, as a request would.
-#[derive(Clone)]
+/// Finds the models that serve at this moment, as a request would. The default one finds none.
+#[derive(Clone, Default)]
 pub struct Directory {
-    finder: Weak<dyn Finder>,
+    finder: Option<Weak<dyn Finder>>,
     pub(super) waits: Arc<Waits>,
 }
 
@@ -30,6 +31,9 @@ pub trait Callee: Send + Sync {
     /// A reply has its outputs in this order.
     fn signature(&self) -> &Signature;
 
+    /// Its tensors as Triton shows them.
+    fn view(&self) -> &View;
+
     /// Whether a `config.pbtxt` lists the output at this position.
     fn lists(&self, output: usize) -> bool;
 
@@ -43,10 +47,11 @@ pub trait Callee: Send + Sync {
 impl Directory {
     /// The finder holds the models, and they hold this, so this does not keep the finder alive.
     pub fn new(finder: &Arc<impl Finder + 'static>) -> Self {
-        Self { finder: Arc::downgrade(finder) as _, waits: Arc::default() }
+        Self { finder: Some(Arc::downgrade(finder) as _), waits: Arc::default() }
     }
 
     pub fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
-        self.finder.upgrade().ok_or(jitney_batcher::Error::Closed)?.find(name, version)
+        let finder = self.finder.as_ref().and_then(Weak::upgrade);
+        finder.ok_or(jitney_batcher::Error::Closed)?.find(name, version)
     }
 }

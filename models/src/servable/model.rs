@@ -8,13 +8,7 @@ use std::{
 use jitney_config::QueueConfig;
 use jitney_tensor::{Signature, Tensor, TensorSpec};
 
-use super::{
-    call::{Answer, Call, Servable},
-    directory::Callee,
-    pipeline::Pipeline,
-    public_signature::PublicSignature,
-    queued::Queued,
-};
+use super::{call::Servable, pipeline::Pipeline, public_signature::PublicSignature, queued::Queued};
 use crate::tasks::{Task, TaskModel, image::ImageModel, text::TextModel};
 
 /// One version of an entry in the configuration. Entries that share a queue differ only in their names.
@@ -187,28 +181,5 @@ impl Model {
     /// Of the entries that share a queue, exactly one is.
     pub fn is_first_of_its_queue(&self) -> bool {
         self.name == self.loaded.config.model_names[0]
-    }
-}
-
-/// Its calls are not counted, which suits a command that keeps no metrics.
-impl Callee for Model {
-    fn version(&self) -> i64 {
-        self.version()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.signature()
-    }
-
-    fn lists(&self, output: usize) -> bool {
-        self.lists(output)
-    }
-
-    fn servable(&self) -> &dyn Servable {
-        self.servable()
-    }
-
-    fn call(self: Arc<Self>, call: Call) -> Answer<'static> {
-        Box::pin(async move { Model::servable(&self).infer(call).await })
     }
 }

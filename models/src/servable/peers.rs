@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Instant};
 use futures_util::future::join_all;
 use jitney_config::Version;
 use jitney_engine::{Fault, FaultKind, NamedTensors, PeerAnswers, PeerCall, Peers};
+use jitney_protocol::{InferRequest, RequestedOutput};
 
 use super::{
     call::{Call, CallError, Inputs},
@@ -27,25 +28,33 @@ impl PeersOf {
     async fn call_one(self, call: PeerCall) -> Result<NamedTensors, CallError> {
         let PeerCall { model, version, inputs, outputs, timeout, parameters } = call;
         let callee = self.directory.find(&model, version.map(Version::Number).as_ref())?;
-        let signature = callee.signature();
-        let mut wanted =
-            outputs.iter().map(|name| signature.output_index(name)).collect::<Result<Vec<_>, _>>()?;
+        let (signature, view) = (callee.signature(), callee.view());
+        // The caller was written for Triton, so it sends and gets what Triton's clients do.
+        let outputs =
+            outputs.into_iter().map(|name| RequestedOutput { name, ..Default::default() }).collect();
+        let mut request = InferRequest { inputs, outputs, ..Default::default() };
+        let extra_axis = view.translate(&mut request);
+
+        let wanted = request.outputs.iter().map(|output| signature.output_index(&output.name));
+        let mut wanted = wanted.collect::<Result<Vec<_>, _>>()?;
         if wanted.is_empty() {
             wanted.extend(0..signature.outputs.len());
         }
         let call = Call {
+            reads_only_listed: wanted.iter().all(|&at| callee.lists(at)),
             wanted: wanted.clone(),
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             is_follow_up: true,
             parameters: parameters.map(Arc::from),
             waiter: Some(self.waiter),
-            ..Call::new(Inputs::Tensors(inputs))
+            ..Call::new(Inputs::Tensors(request.inputs))
         };
         let reply = callee.clone().call(call).await?;
-        Ok(wanted
-            .into_iter()
-            .map(|at| (signature.outputs[at].name.clone(), reply.outputs[at].clone()))
-            .collect())
+        let output = |at: usize| {
+            let name = &signature.outputs[at].name;
+            (name.clone(), view.present(name, reply.outputs[at].clone(), extra_axis))
+        };
+        Ok(wanted.into_iter().map(output).collect())
     }
 }
 

@@ -74,9 +74,9 @@ impl Servable for Queued {
         Ok(self.queue.check_room()?)
     }
 
-    fn outlook(&self, priority: u64, is_timed: bool) -> Result<Outlook, CallError> {
+    fn outlook(&self, priority: u64, rows: usize, is_timed: bool) -> Result<Outlook, CallError> {
         let is_worth_the_lock = is_timed || self.queue.is_overloaded();
-        Ok(if is_worth_the_lock { self.queue.outlook(priority)? } else { Outlook::default() })
+        Ok(if is_worth_the_lock { self.queue.outlook(priority, rows)? } else { Outlook::default() })
     }
 }
 

@@ -104,7 +104,8 @@ class TritonModel(Model):
 def join_rows(spec: Spec, pieces: tuple[Array, ...]) -> Array:
     first = spec.check_shape(pieces[0])
     if len(first) != 1:
-        raise Fault(f"output `{spec.name}` has {len(first)} rows for a request of one")
+        problem = f"output `{spec.name}` has {len(first)} rows for a request of one"
+        raise Fault(f"{problem}; set `merge_requests` to false to allow that")
     if any(piece.shape != first.shape for piece in pieces):
         raise Fault(f"the size of output `{spec.name}` depends on the data")
     return np.concatenate(pieces)

@@ -12,6 +12,7 @@ use std::{
 
 use jitney_config::Version;
 use jitney_models::{Answer, Call, CallError, Callee, FaultKind, Finder, Inputs, Meter, Servable};
+use jitney_protocol::oip::View;
 use jitney_tensor::{Signature, Tensor};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -157,7 +158,7 @@ impl Finder for App {
             Some(Version::Number(number)) => VersionSelector::Number(*number),
             Some(Version::Label(label)) => VersionSelector::Name(label),
         };
-        Ok(self.registry().find(name, selector).map_err(CallError::worded)?)
+        Ok(self.registry().find(name, selector).map_err(|failure| worded(failure, false))?)
     }
 }
 
@@ -169,6 +170,10 @@ impl Callee for ServedModel {
 
     fn signature(&self) -> &Signature {
         self.model.signature()
+    }
+
+    fn view(&self) -> &View {
+        &self.view
     }
 
     fn lists(&self, output: usize) -> bool {
@@ -197,17 +202,21 @@ impl Callee for ServedModel {
                     let (is_a_crash, failure) = (error.is_a_crash(), self.failure(error));
                     record.inspect(|record| record.end_step(Some(&failure)));
                     guard.result = Err(failure.outcome());
-                    let kind = match failure.cause {
-                        _ if is_a_crash => FaultKind::Crash,
-                        Cause::Invalid => FaultKind::Data,
-                        Cause::Unavailable => FaultKind::Unavailable,
-                        _ => FaultKind::Other,
-                    };
-                    Err(CallError::Worded { failure: failure.into(), kind })
+                    Err(worded(failure, is_a_crash))
                 }
             }
         })
     }
+}
+
+fn worded(failure: Failure, is_a_crash: bool) -> CallError {
+    let kind = match failure.cause {
+        _ if is_a_crash => FaultKind::Crash,
+        Cause::Invalid => FaultKind::Data,
+        Cause::Unavailable | Cause::Expired => FaultKind::Unavailable,
+        _ => FaultKind::Other,
+    };
+    CallError::Worded { failure: failure.into(), kind }
 }
 
 fn rows(inputs: &Inputs) -> usize {

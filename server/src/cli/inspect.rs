@@ -1,18 +1,13 @@
 //! `jitney inspect`: what `serve` would find out about each model, and the settings that it would choose.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    sync::Arc,
-};
+use std::io::{self, Write};
 
 use jitney_batcher::{BatchReport, CostCurve, CostPoint, Observer, Pool};
-use jitney_config::{Labels, QueueConfig, ServeArgs, Setup, Source, Version};
+use jitney_config::{QueueConfig, ServeArgs, Setup, Source};
 use jitney_models::{
-    CallError, Callee, Catalog, CatalogObserver, Directory, Finder, Model, Outcome, StepSummary, Trigger,
+    Catalog, CatalogObserver, Directory, Model, Outcome, StepSummary, Trigger,
     runtime::{Runtime, count_gpus},
 };
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use toml::Table;
 
@@ -41,10 +36,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let runtime = Runtime::for_serving(&config.start_up_gpus(), config.server.offline)?;
     let this_thread = std::thread::current();
-    let loaded = Arc::new(LoadedModels::default());
-    let mut catalog = Catalog::new(runtime, Directory::new(&loaded), move || this_thread.unpark());
-    catalog.reconcile(&config, Trigger::StartUp, &mut &*loaded);
-    catalog.wait_for_loads(&mut &*loaded);
+    let mut catalog = Catalog::new(runtime, Directory::default(), move || this_thread.unpark());
+    catalog.reconcile(&config, Trigger::StartUp, &mut Unobserved);
+    catalog.wait_for_loads(&mut Unobserved);
     let (models, problem) =
         (&catalog.models(), catalog.statuses().into_iter().find_map(|status| status.problem));
     let text = match (args.json, args.toml) {
@@ -62,33 +56,11 @@ impl Observer for Unobserved {
     fn batch_finished(&self, _: &BatchReport) {}
 }
 
-/// Lets a model call those that have loaded before it.
-#[derive(Default)]
-struct LoadedModels {
-    models: Mutex<Vec<Model>>,
-    labels: Mutex<BTreeMap<String, Labels>>,
-}
+impl CatalogObserver for Unobserved {
+    type Observer = Self;
 
-impl CatalogObserver for &LoadedModels {
-    type Observer = Unobserved;
-
-    fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Unobserved {
-        Unobserved
-    }
-
-    fn changed(&mut self, catalog: &Catalog) {
-        *self.models.lock() = catalog.models();
-        *self.labels.lock() = catalog.labels().clone();
-    }
-}
-
-impl Finder for LoadedModels {
-    fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError> {
-        let number = version.and_then(|version| version.number(self.labels.lock().get(name)));
-        let is_wanted =
-            |it: &&Model| it.name() == name && (version.is_none() || number == Some(it.version()));
-        let found = self.models.lock().iter().filter(is_wanted).max_by_key(|it| it.version()).cloned();
-        Ok(Arc::new(found.ok_or_else(|| CallError::worded(format!("model `{name}` is not loaded")))?))
+    fn for_queue(&mut self, _: &Pool, _: &QueueConfig) -> Self {
+        Self
     }
 }
 

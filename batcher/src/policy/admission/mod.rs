@@ -45,14 +45,6 @@ pub(super) struct NewRequest {
     pub is_follow_up: bool,
 }
 
-impl NewRequest {
-    pub fn one_row(level: Level) -> Self {
-        let one_row = Amount { tasks: 1, rows: 1, ..Amount::default() };
-        let totals = Totals { requests: 1, whole: one_row, next_batch: one_row };
-        Self { totals, level, time_to_deadline: None, is_follow_up: false }
-    }
-}
-
 /// The state of the queue that a request would join.
 pub(super) struct QueueLoad<'a> {
     pub config: &'a QueuePolicy,
@@ -103,19 +95,8 @@ impl Admission {
             return Ok(None);
         }
 
-        let (own, all) = (&request.totals, ahead.plus(&request.totals));
-        let first_round = load.work(all.next_batch);
-        let first_batch = load.seconds_until_done(first_round);
-        // Requests take turns: after each batch of this one, every other request that has rows left gets a batch.
-        let rounds = own.whole.rows as f64 / own.next_batch.rows as f64;
-        let last_batch = if own.whole == own.next_batch {
-            first_batch
-        } else {
-            let whole = load.work(all.whole);
-            let batches = whole.batches.min(rounds * first_round.seconds() / whole.batch_seconds);
-            load.seconds_until_done(Work { batches, ..whole })
-        };
-
+        let Prediction { first_round, first_batch, last_batch, in_every_round, in_a_crowd, .. } =
+            load.predict(&ahead, &request.totals);
         let (margin, is_in_next_batch) = (self.margin(first_round), first_round.is_next_batch());
         let mut is_narrow = false;
         for (limit, allowed) in limits.into_iter().filter_map(|(limit, allowed)| Some((limit, allowed?))) {
@@ -123,7 +104,8 @@ impl Admission {
                 TimeLimit::RequestTimeout => margin * first_batch,
                 // The margin was allowed for before its earlier work began.
                 TimeLimit::Deadline if request.is_follow_up => last_batch,
-                _ => margin * last_batch,
+                TimeLimit::Deadline => margin * in_a_crowd,
+                TimeLimit::LatencyTarget => margin * last_batch,
             };
             if predicted > allowed.as_secs_f64() {
                 return Err(Error::WouldBeLate { predicted: duration(predicted), allowed, limit });
@@ -131,11 +113,7 @@ impl Admission {
             is_narrow |= 2.0 * margin * first_batch > allowed.as_secs_f64();
         }
         if first_round.batches > 1.0 {
-            // Under overload, each large request that ends is replaced, so the rounds get no shorter.
-            let every_round = Work { batches: rounds * first_round.batches, ..first_round };
-            let is_among_large = ahead.whole != ahead.next_batch;
-            let predicted = if is_among_large { load.seconds_until_done(every_round) } else { last_batch };
-            self.check_overload(now, predicted, request, load)?;
+            self.check_overload(now, in_every_round, request, load)?;
         }
         Ok((is_narrow && !is_in_next_batch && Heuristic::LearntMargin.is_on()).then(|| duration(first_batch)))
     }
@@ -148,12 +126,12 @@ impl Admission {
     pub fn outlook(&self, request: &NewRequest, load: &QueueLoad<'_>) -> Outlook {
         let ahead = load.lanes.backlog.up_to(request.level);
         let all = ahead.plus(&request.totals);
-        let first_round = load.work(all.next_batch);
+        let Prediction { first_round, rounds, in_a_crowd, .. } = load.predict(&ahead, &request.totals);
         // Further requests are taken to be like these, and enough to fill their batches.
         let times = load.config.limits.rows;
         let each = load.work(all.next_batch.times(times)).seconds() / (times as f64 * all.requests as f64);
-        let per_request = duration(MIN_MARGIN * each / load.pool.workers as f64);
-        let time = duration(self.margin(first_round) * load.seconds_until_done(first_round));
+        let per_request = duration(MIN_MARGIN * rounds * each / load.pool.workers as f64);
+        let time = duration(self.margin(first_round) * in_a_crowd);
         Outlook { time, per_request, waits: !load.starts_now(&ahead) }
     }
 
@@ -199,7 +177,43 @@ impl PoolLoad {
     }
 }
 
+/// How many seconds a new request would take.
+struct Prediction {
+    /// Requests take turns: after each batch of this one, every other request that has rows left gets a batch.
+    first_round: Work,
+    rounds: f64,
+    first_batch: f64,
+    /// This is if no other request comes.
+    last_batch: f64,
+    /// Under overload, each large request that ends is replaced, so the rounds get no shorter.
+    in_every_round: f64,
+    /// Whichever of those two is likely.
+    in_a_crowd: f64,
+}
+
 impl QueueLoad<'_> {
+    fn predict(&self, ahead: &Totals, own: &Totals) -> Prediction {
+        let all = ahead.plus(own);
+        let first_round = self.work(all.next_batch);
+        let first_batch = self.seconds_until_done(first_round);
+        let rounds = own.whole.rows as f64 / own.next_batch.rows as f64;
+        let last_batch = if own.whole == own.next_batch {
+            first_batch
+        } else {
+            let whole = self.work(all.whole);
+            let batches = whole.batches.min(rounds * first_round.seconds() / whole.batch_seconds);
+            self.seconds_until_done(Work { batches, ..whole })
+        };
+        let every_round = Work { batches: rounds * first_round.batches, ..first_round };
+        let is_among_large = ahead.whole != ahead.next_batch;
+        let in_every_round = if is_among_large { self.seconds_until_done(every_round) } else { last_batch };
+        // In a steady crowd the others are half done on average, so those who replace them at most double the time.
+        let is_crowded = ahead.requests > 1 && own.whole != own.next_batch;
+        let in_a_crowd =
+            if is_crowded { in_every_round.min(2.0 * last_batch).max(last_batch) } else { last_batch };
+        Prediction { first_round, rounds, first_batch, last_batch, in_every_round, in_a_crowd }
+    }
+
     fn starts_now(&self, ahead: &Totals) -> bool {
         self.pool.busy_for.is_none() && ahead.requests == 0
     }

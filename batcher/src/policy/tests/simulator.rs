@@ -323,8 +323,9 @@ impl<'a> Simulation<'a> {
             if call.deadline.is_some() || self.scheduler.is_overloaded(queue) {
                 let on_the_way =
                     self.in_pipelines.iter().filter(|&&it| self.history.requests[it].call.queue < at);
-                outlook =
-                    outlook.then(self.scheduler.check(queue, now, call.level)?.behind(on_the_way.count()));
+                outlook = outlook.then(
+                    self.scheduler.check(queue, now, call.level, call.rows)?.behind(on_the_way.count()),
+                );
             }
         }
         call.deadline.map_or(Ok(()), |allowed| outlook.check(allowed))

@@ -6,39 +6,52 @@ use jitney_tensor::{Dim, Shape, Tensor, TensorSpec};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fit {
     AsItIs,
-    /// These two add or remove an axis of size 1 at this position.
-    AddAxis(usize),
-    RemoveAxis(usize),
+    /// These two add or remove an axis of size 1. They hold its position, and the rank without it.
+    AddAxis(usize, usize),
+    RemoveAxis(usize, usize),
+}
+
+/// A tensor as one model gives or takes it.
+#[derive(Clone, Copy)]
+pub(super) struct End<'a> {
+    pub spec: &'a TensorSpec,
+    /// Whether Triton takes its first axis for a batch's rows.
+    pub is_batched: bool,
 }
 
 impl Fit {
     /// `None` if no tensor that is `given` could be `taken`. Sizes that are free are checked for each request.
-    pub fn between(given: &TensorSpec, taken: &TensorSpec, is_ensemble: bool) -> Option<Self> {
-        if given.datatype != taken.datatype {
+    pub fn between(given: End<'_>, taken: End<'_>, is_ensemble: bool) -> Option<Self> {
+        if given.spec.datatype != taken.spec.datatype {
             return None;
         }
-        let (Some(given), Some(taken)) = (&given.shape, &taken.shape) else { return Some(Self::AsItIs) };
-        if agree(given, taken) {
+        let (Some(from), Some(to)) = (&given.spec.shape, &taken.spec.shape) else {
+            return Some(Self::AsItIs);
+        };
+        if agree(from, to) {
             return Some(Self::AsItIs);
         }
-        let added = extra_axis(given, taken, is_ensemble).map(Self::AddAxis);
-        added.or_else(|| extra_axis(taken, given, is_ensemble).map(Self::RemoveAxis))
+        let added = extra_axis(given, to, is_ensemble).map(|axis| Self::AddAxis(axis, from.len()));
+        added.or_else(|| extra_axis(taken, from, is_ensemble).map(|axis| Self::RemoveAxis(axis, to.len())))
     }
 
     pub fn reversed(self) -> Self {
         match self {
             Self::AsItIs => self,
-            Self::AddAxis(axis) => Self::RemoveAxis(axis),
-            Self::RemoveAxis(axis) => Self::AddAxis(axis),
+            Self::AddAxis(axis, rank) => Self::RemoveAxis(axis, rank),
+            Self::RemoveAxis(axis, rank) => Self::AddAxis(axis, rank),
         }
     }
 
-    /// A tensor that cannot be fitted is left as it is, for whatever takes it to refuse.
+    /// A tensor that cannot be fitted is left as it is, for whatever takes it to judge. Triton's Python models often
+    /// give another rank than they declare, and it may be the one that is taken.
     pub fn apply(self, tensor: Tensor) -> Tensor {
         let mut shape = Shape::from_slice(tensor.shape());
         match self {
-            Self::AddAxis(axis) if axis <= shape.len() => shape.insert(axis, 1),
-            Self::RemoveAxis(axis) if shape.get(axis) == Some(&1) => drop(shape.remove(axis)),
+            Self::AddAxis(axis, rank) if shape.len() == rank => shape.insert(axis, 1),
+            Self::RemoveAxis(axis, rank) if shape.len() == rank + 1 && shape[axis] == 1 => {
+                drop(shape.remove(axis))
+            }
             _ => return tensor,
         }
         tensor.reshape(&shape).expect("an axis of size 1 adds no elements")
@@ -52,10 +65,14 @@ fn agree(a: &[Dim], b: &[Dim]) -> bool {
 
 /// Any caller may send a number, or one for each row, with or without a last axis of size 1. Triton also passes one row
 /// between a model that batches and one that does not.
-fn extra_axis(short: &[Dim], long: &[Dim], is_ensemble: bool) -> Option<usize> {
+fn extra_axis(short: End<'_>, long: &[Dim], is_ensemble: bool) -> Option<usize> {
+    let (is_rows, short) = (short.is_batched && short.spec.dims().len() == 1, short.spec.dims());
     match long {
         [rest @ .., Dim::Fixed(1)] if rest.len() <= 1 && agree(short, rest) => Some(rest.len()),
-        [Dim::Free(_), rest @ ..] if is_ensemble && agree(short, rest) => Some(0),
+        _ if !is_ensemble => None,
+        // Triton shows one number for each row as `[N, 1]`, so the rows must stay rows.
+        [_, Dim::Free(_)] if is_rows => Some(1),
+        [Dim::Free(_), rest @ ..] if !is_rows && agree(short, rest) => Some(0),
         _ => None,
     }
 }
@@ -73,17 +90,18 @@ mod tests {
         let cases: [(&[i64], &[i64], _, _); 9] = [
             (&[-1, 3], &[2, -1], Some(AsItIs), Some(AsItIs)),
             (&[-1, 3], &[-1, 4], None, None),
-            (&[-1], &[-1, 1], Some(AddAxis(1)), Some(AddAxis(1))),
-            (&[-1, 1], &[-1], Some(RemoveAxis(1)), Some(RemoveAxis(1))),
-            (&[], &[1], Some(AddAxis(0)), Some(AddAxis(0))),
-            (&[3], &[-1, 3], None, Some(AddAxis(0))),
-            (&[-1, 3], &[3], None, Some(RemoveAxis(0))),
+            (&[-1], &[-1, 1], Some(AddAxis(1, 1)), Some(AddAxis(1, 1))),
+            (&[-1, 1], &[-1], Some(RemoveAxis(1, 1)), Some(RemoveAxis(1, 1))),
+            (&[], &[1], Some(AddAxis(0, 0)), Some(AddAxis(0, 0))),
+            (&[3], &[-1, 3], None, Some(AddAxis(0, 1))),
+            (&[-1, 3], &[3], None, Some(RemoveAxis(0, 1))),
             (&[-1, 3], &[-1, 3, 1], None, None),
             (&[3], &[2, 3], None, None),
         ];
         for (given, taken, in_pipeline, in_ensemble) in cases {
             let [from, to] = [given, taken].map(|shape| TensorSpec::from_wire("x", DataType::F32, shape));
-            let found = [false, true].map(|is_ensemble| Fit::between(&from, &to, is_ensemble));
+            let [from, to] = [&from, &to].map(|spec| End { spec, is_batched: false });
+            let found = [false, true].map(|is_ensemble| Fit::between(from, to, is_ensemble));
             assert_eq!(found, [in_pipeline, in_ensemble], "{given:?} to {taken:?}");
         }
     }

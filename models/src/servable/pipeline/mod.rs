@@ -22,7 +22,8 @@ use std::{
 };
 
 use jitney_batcher::Outlook;
-use jitney_tensor::SignatureError;
+use jitney_config::Version;
+use jitney_tensor::{SignatureError, Tensor};
 pub(crate) use plan::Plan;
 pub use plan::StepSummary;
 pub(crate) use ports::{StepModel, describe};
@@ -37,6 +38,17 @@ use super::{
 
 type Callees = Vec<Option<Arc<dyn Callee>>>;
 
+/// The model that one request uses for each name and version, however many steps have it and however deep they are.
+#[derive(Clone, Default)]
+pub struct Found(Vec<Choice>);
+
+#[derive(Clone)]
+struct Choice {
+    name: Arc<str>,
+    version: Option<Version>,
+    callee: Arc<dyn Callee>,
+}
+
 pub struct Pipeline {
     pub(crate) plan: Plan,
     directory: Directory,
@@ -50,12 +62,15 @@ impl Servable for Pipeline {
     }
 
     fn check_room(&self) -> Result<(), CallError> {
-        if self.is_overloaded.load(Relaxed) { self.outlook(0, false).map(drop) } else { Ok(()) }
+        if self.is_overloaded.load(Relaxed) { self.outlook(0, 1, false).map(drop) } else { Ok(()) }
     }
 
-    fn outlook(&self, priority: u64, is_timed: bool) -> Result<Outlook, CallError> {
-        let all = self.plan.stages.iter().copied().fold(Steps::NONE, Steps::and);
-        self.outlook_of(&self.find(all)?, priority, is_timed)
+    fn outlook(&self, priority: u64, rows: usize, is_timed: bool) -> Result<Outlook, CallError> {
+        self.outlook_of(&self.find(self.all_steps(), &mut Found::default())?, priority, rows, is_timed)
+    }
+
+    fn as_pipeline(&self) -> Option<&Pipeline> {
+        Some(self)
     }
 }
 
@@ -76,6 +91,7 @@ impl Pipeline {
             waiter,
             hold,
             budget,
+            found,
             reads_only_listed: _,
             meter: _,
             tag: _,
@@ -88,38 +104,54 @@ impl Pipeline {
             return Err(SignatureError::MissingInput { spec: signature.inputs[missing].clone() }.into());
         }
 
-        let terms = Terms { wanted, priority, deadline, is_follow_up, parameters, waiter, budget };
-        let callees = self.find(terms.needed_steps(&self.plan.wiring))?;
+        let mut terms = Terms { wanted, priority, deadline, is_follow_up, parameters, waiter, budget, found };
+        let callees = self.find(terms.needed_steps(&self.plan.wiring), &mut terms.found)?;
         if !is_follow_up {
-            let outlook = self.outlook_of(&callees, priority, deadline.is_some())?;
+            let rows = inputs.iter().flatten().filter_map(Tensor::rows).max().unwrap_or(1);
+            let outlook = self.outlook_of(&callees, priority, rows, deadline.is_some())?;
             deadline.map_or(Ok(()), |at| outlook.check(at.saturating_duration_since(Instant::now())))?;
         }
         Run::new(&self.plan, callees, inputs, hold, terms).finish().await
     }
 
+    fn all_steps(&self) -> Steps {
+        self.plan.stages.iter().copied().fold(Steps::NONE, Steps::and)
+    }
+
     /// The models of the `needed` steps.
-    fn find(&self, needed: Steps) -> Result<Callees, CallError> {
+    fn find(&self, needed: Steps, found: &mut Found) -> Result<Callees, CallError> {
         let mut callees: Callees = vec![None; self.plan.names.len()];
         for at in needed.iter() {
-            let step = &self.plan.config.steps[at];
-            // A model that runs twice is the same version both times.
-            let is_same = |&other: &usize| {
-                (&self.plan.names[other], &self.plan.config.steps[other].version)
-                    == (&self.plan.names[at], &step.version)
-            };
-            let known = (0..at).filter(is_same).find_map(|other| callees[other].clone());
-            let found = known.map_or_else(|| self.directory.find(&step.model, step.version.as_ref()), Ok);
-            callees[at] = Some(found.map_err(|error| self.plan.step_error(at, error))?);
+            callees[at] = Some(self.find_step(at, found).map_err(|error| self.plan.step_error(at, error))?);
         }
         Ok(callees)
     }
 
+    fn find_step(&self, at: usize, found: &mut Found) -> Result<Arc<dyn Callee>, CallError> {
+        let (name, version) = (&self.plan.names[at], &self.plan.config.steps[at].version);
+        if let Some(known) = found.0.iter().find(|it| it.name == *name && it.version == *version) {
+            return Ok(known.callee.clone());
+        }
+        let callee = self.directory.find(name, version.as_ref())?;
+        found.0.push(Choice { name: name.clone(), version: version.clone(), callee: callee.clone() });
+        if let Some(inner) = callee.servable().as_pipeline() {
+            inner.find(inner.all_steps(), found)?;
+        }
+        Ok(callee)
+    }
+
     /// What a request can expect of the longest chain of these steps. It fails if any of them has no room.
-    fn outlook_of(&self, callees: &Callees, priority: u64, is_timed: bool) -> Result<Outlook, CallError> {
+    fn outlook_of(
+        &self,
+        callees: &Callees,
+        priority: u64,
+        rows: usize,
+        is_timed: bool,
+    ) -> Result<Outlook, CallError> {
         let mut at_end = vec![Outlook::default(); if is_timed { callees.len() } else { 0 }];
         for at in self.plan.stages.iter().flat_map(|stage| stage.iter()) {
             let Some(callee) = &callees[at] else { continue };
-            let own = callee.servable().outlook(priority, is_timed).map_err(|error| {
+            let own = callee.servable().outlook(priority, rows, is_timed).map_err(|error| {
                 self.is_overloaded.store(true, Relaxed);
                 self.plan.step_error(at, error)
             })?;

@@ -13,11 +13,14 @@ pub(crate) struct StepModel<'a> {
     pub required_inputs: usize,
     /// The outputs that its `config.pbtxt` lists. If there are any, the others are used only where a step names them.
     pub listed_outputs: Vec<&'a str>,
+    /// Whether Triton gives it a batch axis.
+    pub is_batched: bool,
 }
 
 pub(super) struct Ports<'a> {
     pub inputs: Vec<Port<'a>>,
     pub outputs: Vec<Port<'a>>,
+    pub is_batched: bool,
 }
 
 pub(super) struct Port<'a> {
@@ -70,7 +73,7 @@ impl<'a> Ports<'a> {
             renames.get(&spec.name).or(own_name).map(String::as_str)
         };
 
-        let mut ports = Self { inputs: Vec::new(), outputs: Vec::new() };
+        let mut ports = Self { inputs: Vec::new(), outputs: Vec::new(), is_batched: model.is_batched };
         for (index, spec) in inputs.iter().enumerate() {
             let is_optional = index >= model.required_inputs;
             match wire(&step.inputs, spec, !is_optional) {

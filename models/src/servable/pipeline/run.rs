@@ -14,7 +14,7 @@ use std::{
 
 use jitney_tensor::{SignatureError, Tensor};
 
-use super::{plan::Plan, steps::Steps, wiring::Wiring};
+use super::{Found, plan::Plan, steps::Steps, wiring::Wiring};
 use crate::{
     binding::Hold,
     servable::{
@@ -57,6 +57,7 @@ pub(super) struct Terms {
     pub parameters: Option<Arc<str>>,
     pub waiter: Option<Waiter>,
     pub budget: Option<Arc<dyn Budget>>,
+    pub found: Found,
 }
 
 struct Running {
@@ -165,6 +166,7 @@ impl<'a> Run<'a> {
             parameters: self.terms.parameters.clone(),
             waiter: self.terms.waiter.clone(),
             budget: self.terms.budget.clone(),
+            found: callee.servable().as_pipeline().map(|_| self.terms.found.clone()).unwrap_or_default(),
             ..Call::new(Inputs::Tensors(inputs))
         };
         self.running.push(Running { step: at, started: Instant::now(), fills, answer: callee.call(call) });

@@ -14,6 +14,7 @@ use std::{
 use fastrand::Rng;
 use jitney_batcher::{BoxError, Error, Outlook};
 use jitney_config::{Declared, Origin, PipelineConfig, StepConfig, Version};
+use jitney_protocol::oip::View;
 use jitney_tensor::{DataType, Signature, Tensor, TensorSpec};
 use parking_lot::Mutex;
 
@@ -82,10 +83,10 @@ impl Servable for Scripted {
     }
 
     fn check_room(&self) -> Result<(), CallError> {
-        self.outlook(0, false).map(drop)
+        self.outlook(0, 1, false).map(drop)
     }
 
-    fn outlook(&self, _: u64, _: bool) -> Result<Outlook, CallError> {
+    fn outlook(&self, _: u64, _: usize, _: bool) -> Result<Outlook, CallError> {
         let is_full = self.calls.lock().full == Some(self.number);
         if is_full { Err(Error::QueueFull { capacity: 1 }.into()) } else { Ok(Outlook::default()) }
     }
@@ -98,6 +99,10 @@ impl Callee for Scripted {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn view(&self) -> &View {
+        unreachable!("a step's shapes are fitted at load")
     }
 
     fn lists(&self, _: usize) -> bool {
@@ -157,6 +162,7 @@ impl Models {
             signature: &it.signature,
             required_inputs: it.signature.inputs.len(),
             listed_outputs: Vec::new(),
+            is_batched: false,
         });
         let plan = Plan::new(config, &Declared::default(), &Vec::from_iter(models)).unwrap();
         Pipeline::new(plan, Directory::new(self))

@@ -8,7 +8,7 @@ use jitney_config::{ConfigError, Declared, DeclaredTensor, MOST_STEPS, Origin, P
 use jitney_tensor::{Dim, Signature, TensorSpec};
 
 use super::{
-    fit::Fit,
+    fit::{End, Fit},
     ports::{Port, Ports, StepModel, describe},
     steps::{Steps, find_cycle},
 };
@@ -208,7 +208,8 @@ impl<'a> Builder<'a> {
         let mut step = Step { inputs: Vec::new(), outputs, after: Steps::NONE };
         for port in &self.ports[at].inputs {
             let wire = self.wire(port.wire).expect("what no step makes is an input");
-            let Some(fit) = Fit::between(&self.wires[wire].spec, port.spec, self.config.is_ensemble) else {
+            let Some(fit) = self.fit(wire, End { spec: port.spec, is_batched: self.ports[at].is_batched })
+            else {
                 return Err(self.error(at, format_args!("takes {}, but {}", port.spec, self.source_of(wire))));
             };
             step.inputs.push(Link { name: port.spec.name.clone(), wire, fit });
@@ -216,6 +217,12 @@ impl<'a> Builder<'a> {
             self.wires[wire].takers = self.wires[wire].takers.with(at);
         }
         Ok(step)
+    }
+
+    fn fit(&self, wire: usize, taken: End<'_>) -> Option<Fit> {
+        let Wire { spec, maker, .. } = &self.wires[wire];
+        let is_batched = maker.is_some_and(|at| self.ports[at].is_batched);
+        Fit::between(End { spec, is_batched }, taken, self.config.is_ensemble)
     }
 
     /// A clause that says what is on a wire, and who decided that.
@@ -260,7 +267,7 @@ impl<'a> Builder<'a> {
         let Wire { spec: given, maker, .. } = &self.wires[wire];
         let declared = self.declared.outputs.iter().find(|tensor| tensor.name == name);
         let spec = declared.map_or_else(|| given.clone(), |tensor| self.as_declared(tensor, given));
-        let Some(fit) = Fit::between(given, &spec, self.config.is_ensemble) else {
+        let Some(fit) = self.fit(wire, End { spec: &spec, is_batched: false }) else {
             return Err(origin.error(format_args!("the output is {spec}, but {}", self.source_of(wire))));
         };
         let mut needs = maker.iter().copied().fold(Steps::NONE, Steps::with);

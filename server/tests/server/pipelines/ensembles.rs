@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::*;
+use crate::support::{python::*, *};
 
 const ENSEMBLE: &str = r#"
 platform: "ensemble"
@@ -92,6 +92,52 @@ async fn shapes_labels_and_optional_inputs_follow_tritons_rules() {
         "outputs": [{ "name": "SCORES", "parameters": { "classification": 1 } }],
     });
     assert_contains(&server.post("/v2/models/e/infer", body.to_string()).await.text(), ":1:dog\"");
+}
+
+/// An ensemble that has the `dims` for its input and output, and puts its `models` in a row.
+fn chain(max_batch_size: usize, dims: [&str; 2], models: &[&str]) -> String {
+    let step = |(at, model): (usize, &&str)| {
+        format!(
+            "step {{ model_name: '{model}' model_version: -1 input_map {{ key: 'x' value: 't{at}' }} output_map {{ key: 'y' value: 't{}' }} }}",
+            at + 1
+        )
+    };
+    let (steps, last): (String, _) = (models.iter().enumerate().map(step).collect(), models.len());
+    format!(
+        "platform: 'ensemble' max_batch_size: {max_batch_size} ensemble_scheduling {{ {steps} }}
+         input {{ name: 't0' data_type: TYPE_INT64 dims: {} }} output {{ name: 't{last}' data_type: TYPE_INT64 dims: {} }}",
+        dims[0], dims[1]
+    )
+}
+
+#[tokio::test]
+async fn rows_stay_rows_and_only_an_axis_that_is_missing_is_added() {
+    let folder = Folder::empty();
+    folder.write(
+        "repo/negate/1/model.onnx",
+        onnx::compile("input x INT64[N]\n y = Neg(x)\n output y INT64[N]"),
+    );
+    let top = "input x INT64[N,L]\n y = ArgMax(x) axis=1 keepdims=1\n output y INT64[N,1]";
+    folder.write("repo/top/1/model.onnx", onnx::compile(top));
+    let unbatched = TRITON_INTEGERS.replace("max_batch_size: 4", "").replace("dims: 1", "dims: -1");
+    let adds_an_axis = "
+        def execute(self, requests):
+            return [reply(x_of(it)[None]) for it in requests]";
+    folder.write_triton("wrap", &unbatched, adds_an_axis);
+
+    let cases = [
+        (chain(8, ["-1", "-1"], &["negate"]), "[[5], [3]]", "[[-5], [-3]]"),
+        (chain(8, ["1", "1"], &["negate", "top"]), "[[5], [3]]", "[[0], [0]]"),
+        (chain(0, ["-1", "[-1, 1]"], &["wrap", "top"]), "[3, 5]", "[[1]]"),
+    ];
+    for (at, (config, ..)) in cases.iter().enumerate() {
+        folder.write(&format!("repo/e{at}/config.pbtxt"), config);
+    }
+    let server = folder.serve_python("--model-repository=repo --num-batch-threads 1").await;
+    for (at, (_, input, output)) in cases.iter().enumerate() {
+        let reply = server.infer(&format!("e{at}"), &format!("t0 INT64 {input}")).await;
+        assert_eq!(reply.output(), tensor(&format!("INT64 {output}")), "case {at}");
+    }
 }
 
 #[tokio::test]

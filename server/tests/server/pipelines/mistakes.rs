@@ -14,6 +14,11 @@ async fn a_mistake_in_the_file_stops_start_up() {
         ("outputs = 'y'\nsteps = ['a']", "`outputs` must list one or more tensors"),
         ("max_batch_size = 4\nsteps = ['a']", "give `max_batch_size` to its steps' own models"),
         ("path = 'a.onnx'\nsteps = ['a']", "give `path` to its steps' own models"),
+        (
+            "steps = [{ model = 'a', outputs = { y = '' } }]",
+            "a table from the model's names to the pipeline's",
+        ),
+        ("inputs = ['x']\nsteps = ['a']", "put `inputs` in its step"),
         ("step = ['a']", "did you mean `steps`?"),
         ("outputs = ['y']\npath = 'a.onnx'", "`outputs` belongs beside a pipeline's `steps`"),
     ];

@@ -1,5 +1,7 @@
 //! Pipelines whose steps come, change and go.
 
+use std::collections::BTreeSet;
+
 use tokio::spawn;
 
 use crate::support::{pipelines::*, *};
@@ -109,4 +111,18 @@ async fn a_step_moves_with_its_label_and_no_request_fails() {
         let config = server.get("/v2/models/p/config").await.json();
         assert_eq!(config["ensemble_scheduling"]["step"][0]["model_version"], new);
     }
+}
+
+#[tokio::test]
+async fn one_version_is_drawn_for_a_request_however_deep_its_steps_are() {
+    let folder = Folder::with_versions(&[("m", &[2, 3])]);
+    let toml = "[models.m]\npath = 'repo/m'\nversion_policy = 'all'\ntraffic = { 2 = 50, 3 = 50 }\n\
+                [models.inner]\nsteps = ['m']\n";
+    folder.write("p.toml", toml.to_owned() + &TWICE.replace("'m'", "'inner'"));
+    let server = folder.start("serve --config p.toml").await;
+    let mut factors = BTreeSet::new();
+    for _ in 0..40 {
+        factors.insert(server.factor("p").await.unwrap());
+    }
+    assert_eq!(factors, BTreeSet::from([4, 9]));
 }

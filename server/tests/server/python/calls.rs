@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use jitney_protocol::InferRequest;
+use serde_json::json;
 
 use crate::support::{python::*, *};
 
@@ -70,4 +71,37 @@ async fn a_caller_who_leaves_withdraws_the_call() {
     let brief = InferRequest { timeout_micros: 500_000, ..request("x INT64 [[1]]") };
     assert_eq!(server.infer_request("m", &brief, false).await.status, 504);
     server.wait_for("requests_total model=times outcome=cancelled", 1.0).await;
+}
+
+#[tokio::test]
+async fn a_call_sends_and_gets_what_tritons_clients_do() {
+    let code = "
+        def execute(self, requests):
+            return [self.answer(it, json.loads(it.parameters())['model']) for it in requests]
+        def answer(self, request, model):
+            response = pb.InferenceRequest(model_name=model, inputs=request.inputs()).exec()
+            if response.has_error():
+                return response
+            return reply(x_of(request) + response.output_tensors()[0].as_numpy())";
+    let folder = Folder::empty();
+    folder.write_triton("m", TRITON_INTEGERS, code);
+    let flat = "input x INT64[N]\n y = Mul(x, x)\n output y INT64[N]";
+    let two = "input x INT64[N,1]\n hidden = Neg(x)\n y = Mul(x, x)\n output hidden INT64[N,1]\n output y INT64[N,1]";
+    folder.write("repo/flat/1/model.onnx", onnx::compile(flat));
+    folder.write("repo/two/1/model.onnx", onnx::compile(two));
+    folder.write("repo/two/config.pbtxt", "output { name: 'y' }");
+    folder.write("repo/broken/1/model.onnx", "corrupt");
+    let server = folder.serve_python("--model-repository=repo --num-batch-threads 1").await;
+
+    let through = |model: &str| {
+        let input = json!({ "name": "x", "datatype": "INT64", "shape": [2, 1], "data": [2, 3] });
+        server.post(
+            "/v2/models/m/infer",
+            json!({ "inputs": [input], "parameters": { "model": model } }).to_string(),
+        )
+    };
+    for model in ["flat", "two"] {
+        assert_eq!(through(model).await.output(), tensor("INT64 [[6], [12]]"), "{model}");
+    }
+    through("broken").await.assert_error(503, "model `broken` is not ready");
 }

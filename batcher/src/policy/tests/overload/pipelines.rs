@@ -71,3 +71,21 @@ fn a_follow_up_goes_ahead_of_a_flood_and_does_not_starve_it() {
     assert!(history.refusals(0.0..SECONDS) > 0);
     assert!(served(&history, |call| !call.is_follow_up) > 0.6 * capacity(&steps) * SECONDS);
 }
+
+#[test]
+fn a_flood_of_split_requests_with_deadlines_is_served_and_not_only_begun() {
+    let pipelines: [&[Model]; 3] = [&[SLOW], &[MLP.slowed(50.0), SLOW], &[SLOW, SLOW]];
+    let flood = |(steps, rows, seconds): (&[Model], usize, u64)| {
+        let (later_steps, deadline) = (steps.len() - 1, Some(Duration::from_secs(seconds)));
+        let rate = capacity(steps) / rows as f64;
+        let calls = steps[0].poisson(3.0 * rate, 0.0..SECONDS);
+        let history = simulate(&world(steps), calls.map(|call| Call { rows, later_steps, deadline, ..call }));
+        let begun = history.requests.iter().filter(|it| it.call.queue == 0 && it.refusal.is_none()).count();
+        let ended = served(&history, |call| call.later_steps == 0);
+        let (wasted, useful) = (1.0 - ended / begun as f64, ended / SECONDS / rate);
+        println!("{} steps, {rows} rows: {wasted:.3} wasted and {useful:.2} useful", steps.len());
+        (wasted, useful)
+    };
+    let results = pipelines.map(|steps| [(steps, 4, 2), (steps, 10, 4)].map(flood));
+    assert!(results.iter().flatten().all(|&(wasted, useful)| wasted < 0.1 && useful > 0.65), "{results:?}");
+}
