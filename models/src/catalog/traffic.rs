@@ -18,10 +18,14 @@ impl Catalog {
         if !self.is_routing_settled {
             return false;
         }
-        let names: BTreeSet<_> = self.configured_traffic.keys().chain(self.traffic.keys()).collect();
+        let names: BTreeSet<_> = self.configured_traffic.keys().chain(self.traffic.keys()).cloned().collect();
         let shares = |name: &String| Some((name.clone(), self.next_traffic(name)?));
-        let traffic = names.into_iter().filter_map(shares).collect();
-        std::mem::replace(&mut self.traffic, traffic) != self.traffic
+        let traffic = names.iter().filter_map(shares).collect();
+        let before = std::mem::replace(&mut self.traffic, traffic);
+        for name in names.into_iter().filter(|name| before.get(name) != self.traffic.get(name)) {
+            tracing::info!("model `{name}` sends {}", in_words(self.traffic.get(&name)));
+        }
+        before != self.traffic
     }
 
     fn next_traffic(&self, name: &String) -> Option<Traffic> {
@@ -50,6 +54,12 @@ impl Catalog {
     }
 }
 
+fn in_words(traffic: Option<&Traffic>) -> String {
+    let Some(traffic) = traffic else { return "its traffic to its highest version".into() };
+    let share = |(version, share): (&i64, &f64)| format!("{}% to version {version}", (100.0 * share) as f32);
+    Vec::from_iter(traffic.iter().map(share)).join(", ")
+}
+
 /// One model's versions.
 struct Versions {
     /// `None` if the model is to be unloaded.
@@ -61,11 +71,16 @@ impl Versions {
     fn next_traffic(&self, current: Option<&Traffic>, configured: Option<&Traffic>) -> Option<Traffic> {
         let Some(highest_wanted) = self.highest_wanted else { return configured.cloned() };
         let all_serve = |traffic: &Traffic| traffic.keys().all(|version| self.serving.contains(version));
-        if configured.map_or(self.serving.contains(&highest_wanted), all_serve) {
-            return configured.cloned();
+        let all_to = |version| Traffic::from([(version, 1.0)]);
+        let highest = self.serving.last().copied();
+        match configured {
+            Some(configured) if all_serve(configured) => Some(configured.clone()),
+            // A withdrawn canary stays while another version loads, and would otherwise get every request.
+            None if self.serving.contains(&highest_wanted) => {
+                (highest > Some(highest_wanted)).then(|| all_to(highest_wanted))
+            }
+            _ => current.cloned().or(highest.map(all_to)).filter(all_serve).or(configured.cloned()),
         }
-        let all_to_the_highest = self.serving.last().map(|&version| Traffic::from([(version, 1.0)]));
-        current.cloned().or(all_to_the_highest).filter(all_serve).or(configured.cloned())
     }
 }
 
@@ -77,7 +92,7 @@ mod tests {
     fn shares_change_once_their_versions_serve() {
         // The highest version wanted and those that serve, then the versions in the current, configured and next shares.
         type Numbers<'a> = &'a [i64];
-        let cases: [(&str, _, Numbers<'_>, [Numbers<'_>; 3]); 9] = [
+        let cases: [(&str, _, Numbers<'_>, [Numbers<'_>; 3]); 11] = [
             ("at start-up", Some(2), &[], [&[], &[1, 2], &[1, 2]]),
             ("at start-up, the canary loads first", Some(2), &[2], [&[1, 2], &[1, 2], &[1, 2]]),
             ("a first canary is loading", Some(2), &[1], [&[], &[1, 2], &[1]]),
@@ -85,6 +100,8 @@ mod tests {
             ("the canary has loaded", Some(2), &[1, 2], [&[1], &[1, 2], &[1, 2]]),
             ("the shares are removed", Some(2), &[1, 2], [&[1], &[], &[]]),
             ("they are removed while the highest is loading", Some(3), &[1, 2], [&[1], &[], &[1]]),
+            ("they are removed with the canary, which stays for now", Some(2), &[2, 3], [&[2, 3], &[], &[2]]),
+            ("the canary has gone", Some(2), &[1, 2], [&[2], &[], &[]]),
             ("the model is unloaded while shares wait", None, &[1], [&[1], &[1, 2], &[1, 2]]),
             ("the model is removed", None, &[1], [&[1], &[], &[]]),
         ];

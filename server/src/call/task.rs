@@ -55,7 +55,8 @@ impl Wanted<'_> {
         if !registry.has_tried_all {
             return Err(Failure::loading());
         }
-        let mut suited: Vec<_> = registry.latest().filter(|served| (self.suits)(&served.model)).collect();
+        let mut suited: Vec<_> =
+            registry.one_of_each().filter(|served| (self.suits)(&served.model)).collect();
         let fits = |served: &&Arc<ServedModel>| self.kind.is_none_or(|kind| fits(served.model.task(), kind));
         if suited.iter().any(fits) {
             suited.retain(fits);
@@ -73,7 +74,7 @@ impl Wanted<'_> {
     }
 
     fn without_a_suited_model<'r>(&self, registry: &'r Registry) -> Result<&'r str, Failure> {
-        let all: Vec<_> = registry.latest().collect();
+        let all: Vec<_> = registry.one_of_each().collect();
         if let [only] = all[..] {
             return Ok(only.model.name());
         }

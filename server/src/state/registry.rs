@@ -58,9 +58,11 @@ impl Registry {
         self.models.values().flat_map(BTreeMap::values)
     }
 
-    /// For each model, the version that a request which names none should go to this time.
-    pub fn latest(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
-        self.models.keys().filter_map(|name| self.by_default(name, VersionSelector::Latest))
+    /// One version that stands for each model: its main one, or the highest while that does not serve.
+    pub fn one_of_each(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
+        self.models.iter().filter_map(|(name, versions)| {
+            self.by_default(name, VersionSelector::Main).or(versions.values().next_back())
+        })
     }
 
     /// A version's share, from 0 to 1, of the requests that name no version.

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::{
         failure::{Cause, Failure},
-        outcome::Protocol,
+        outcome::{MODEL_VERSION, Protocol},
     },
     call::infer::RequestContext,
     state::{app::App, served::ServedModel},
@@ -59,6 +59,7 @@ async fn invoke(State(app): State<Arc<App>>, target: Target, request: Request) -
         })
         .await?;
     batch.write_headers(response.headers_mut());
+    response.headers_mut().insert(MODEL_VERSION, model.version().into());
     Ok(response)
 }
 

@@ -109,7 +109,7 @@ async fn status(State(app): State<Arc<App>>, target: Target, headers: HeaderMap)
     let name = served_name(&registry, asked_for);
     let status = to_json(&describe::tfs_status(&app, name, selector)?, Int64::String);
     let has_task =
-        registry.latest().any(|served| served.model.name() == name && served.model.task().is_some());
+        registry.one_of_each().any(|served| served.model.name() == name && served.model.task().is_some());
     let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
     if selector != VersionSelector::Latest || !(has_task || agent.contains("OpenAI")) {
         return Ok(Json(status));

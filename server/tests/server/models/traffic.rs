@@ -63,6 +63,7 @@ async fn the_manuals_canary_goes_from_first_copy_to_full_traffic_and_no_request_
         configure(&server, &shared).await;
         let expected = json!([[2, 0.05, ["canary"]], [1, 0.95, ["stable"]]]);
         eventually(expected, async || shares(&server).await).await;
+        server.wait_for_log("model `resnet` sends 95% to version 1, 5% to version 2").await;
         eventually(true, async || server.metric("requests_total version=2 outcome=ok").await > 3.0).await;
 
         configure(&server, &promoted).await;
@@ -95,6 +96,9 @@ async fn requests_are_split_by_the_shares_and_a_label_works_in_every_protocol() 
         for tail in ["", "/ready", "/config", "/stats"] {
             assert_eq!(server.get(&format!("/v2/models/{path}{tail}")).await.status, 200, "{label}{tail}");
         }
+        let records = server.post(&format!("/models/{path}/invocations"), r#"{"inputs": [[1]]}"#).await;
+        assert_eq!(records.header("jitney-model-version"), version.to_string(), "{records:?}");
+        assert_eq!(records.status, 200);
         let message = ModelInferRequest {
             model_version: label.into(),
             ..oip::grpc::encode_request("m", &request(ONE))
@@ -132,12 +136,31 @@ async fn shares_that_cannot_take_effect_leave_the_old_ones() {
 }
 
 #[tokio::test]
+async fn a_withdrawn_canary_gets_nothing_while_an_older_version_fails_to_load() {
+    let folder = Folder::with_versions(&[("m", &[2, 3])]);
+    folder.write("repo/m/1/model.onnx", "corrupt");
+    folder.write(
+        "jitney.toml",
+        "[models.m]\npath = 'repo/m'\nversion_policy = [2, 3]\ntraffic = { 2 = 95, 3 = 5 }",
+    );
+    let server = folder.start(&format!("serve --config jitney.toml {QUICK}")).await;
+
+    configure(&server, "[models.m]\npath = 'repo/m'\nversion_policy = [1, 2]").await;
+    server.wait_for_index("m/3 READY, m/2 READY, m/1 UNAVAILABLE").await;
+    assert_eq!(answering(&server, "m").await, 2);
+
+    server.folder.publish("m", 1);
+    eventually(json!([[2, 1.0, []], [1, 0.0, []]]), async || shares(&server).await).await;
+}
+
+#[tokio::test]
 async fn a_canary_does_not_stand_in_for_a_version_that_failed_at_start_up() {
     let folder = Folder::with_versions(&[("m", &[2])]);
     folder.write("repo/m/1/model.onnx", "corrupt");
     let server = folder.start(&format!("serve repo --version-policy all --traffic 1=95,2=5 {QUICK}")).await;
     assert_eq!((server.factor("m").await, server.factor("m/versions/2").await), (Err(503), Ok(2)));
     assert_eq!(server.get("/v2/health/ready").await.status, 503);
+    assert_eq!(server.post("/embed", r#"{"inputs": "a"}"#).await.status, 503);
 
     server.folder.publish("m", 1);
     eventually(200, async || server.get("/v2/health/ready").await.status.as_u16()).await;
@@ -162,6 +185,7 @@ async fn text_routes_take_labels_and_name_their_version_in_a_header() {
     for _ in 0..30 {
         drawn.insert(version("/embed").await);
         assert_eq!(version("/models/m/versions/new/embed").await, "2");
+        assert_eq!(version("/tokenize").await, "1");
         assert_eq!(server.get("/info").await.json()["max_input_length"], 8);
     }
     assert_eq!(Vec::from_iter(drawn), ["1", "2"]);

@@ -79,7 +79,9 @@ async fn try_to_answer(
         Handler::Infer(protocol, prepare) => (protocol, prepare),
         Handler::Describe(describe) => {
             let Described { json, lease } = describe(job()?).await?;
-            return Ok(offload(json.len(), || encoded_reply(JSON, json, coding, lease)));
+            let mut response = offload(json.len(), || encoded_reply(JSON, json, coding, lease));
+            response.headers_mut().insert(MODEL_VERSION, model.version().into());
+            return Ok(response);
         }
     };
     context.protocol = protocol.unwrap_or_else(|| protocol_of(model.task()));
