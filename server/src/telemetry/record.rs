@@ -139,8 +139,9 @@ fn describe_call(span: &Span, entry: &Entry, is_step: bool) {
 }
 
 fn describe_request(span: &Span, entry: &Entry) {
-    // Backends index spans by name, so a path that a caller made up must not become one.
-    let is_real = entry.model.is_some() || entry.outcome() == Outcome::Ok;
+    // Backends index spans by name, so a path that a caller made up must not become one. Callers name regions too.
+    let is_real =
+        entry.model.is_some() || (entry.outcome() == Outcome::Ok && !entry.path.contains("/region/"));
     let status = i64::from(entry.status());
     span.set([KeyValue::new("jitney.request_id", entry.id.clone())]);
     if entry.is_grpc {

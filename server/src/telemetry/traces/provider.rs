@@ -14,7 +14,7 @@ use opentelemetry_sdk::{
 
 use super::{
     exporter::{Exporter, Health},
-    variables::{is_wanted, variable},
+    variables::{is_wanted, variable, without_endpoints},
 };
 
 /// The last spans get this long to reach the collector, less any time that it has already been silent.
@@ -36,7 +36,9 @@ pub fn start() {
     }
     let exporter = match Exporter::new() {
         Ok(exporter) => exporter,
-        Err(error) => return tracing::error!("no traces will be sent: {error:#}"),
+        Err(error) => {
+            return tracing::error!("no traces will be sent: {}", without_endpoints(format!("{error:#}")));
+        }
     };
     let health = exporter.health();
     let provider = SdkTracerProvider::builder()

@@ -2,6 +2,8 @@
 
 use std::env;
 
+const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
+
 /// An empty variable counts as unset, as OpenTelemetry's specification says.
 pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
@@ -9,7 +11,7 @@ pub fn variable(name: &str) -> Option<String> {
 
 pub fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> bool {
     let lists = |value: String, word| value.split(',').any(|it| it.trim().eq_ignore_ascii_case(word));
-    let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    let endpoint = ENDPOINTS.into_iter().find_map(&variable);
     let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| lists(value, "true"));
     !is_disabled && variable("OTEL_TRACES_EXPORTER").map_or(endpoint.is_some(), |value| lists(value, "otlp"))
 }
@@ -17,6 +19,11 @@ pub fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> bool {
 /// An exporter's option, from the variable for traces or else the general one.
 pub fn option(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+/// The library's errors quote an endpoint, which may hold a password.
+pub fn without_endpoints(error: String) -> String {
+    ENDPOINTS.into_iter().filter_map(variable).fold(error, |error, url| error.replace(&url, "..."))
 }
 
 #[cfg(test)]

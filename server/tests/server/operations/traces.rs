@@ -177,6 +177,14 @@ async fn each_step_of_a_pipeline_has_a_span_even_if_it_fails() {
 }
 
 #[tokio::test]
+async fn a_regions_name_is_no_spans_name() {
+    let collector = Collector::start(None).await;
+    let server = start(&collector, "", "m.onnx").await;
+    assert_eq!(server.post("/v2/systemsharedmemory/region/made-up/unregister", "").await.status, 200);
+    assert_eq!(collector.spans(1).await[0].name, "POST");
+}
+
+#[tokio::test]
 async fn the_last_spans_are_sent_at_shutdown_over_tls() {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -267,6 +275,7 @@ async fn variables_that_cannot_be_honoured_are_named_and_the_server_serves() {
     let secure = collector.url.replace("http:", "https:");
     let cases = [
         ("OTEL_EXPORTER_OTLP_PROTOCOL=http/json".into(), "must be http/protobuf or grpc"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT=http://me:se^cret@127.0.0.1".into(), "invalid endpoint '...'"),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE=m.onnx".into(), "m.onnx has no PEM certificate"),
         (
             format!("OTEL_EXPORTER_OTLP_PROTOCOL=grpc OTEL_EXPORTER_OTLP_ENDPOINT={secure}"),
