@@ -66,6 +66,17 @@ def test_each_version_has_its_own_share_and_charts(page, tmp_path):
         page.goto("about:blank")
 
 
+def test_a_step_shows_the_version_that_gets_its_requests(page, tmp_path):
+    for version in (1, 2):
+        write_negation(tmp_path / f"m/{version}/model.onnx", 2)
+    config = tmp_path / "jitney.toml"
+    config.write_text(CANARY.format(100, 0) + '[models.whole]\nsteps = ["m"]\n')
+    with serve("--config", config) as server, load(server, "--model=whole", "--rate=20"):
+        page.goto(server.url)
+        expect(card(page, "whole").locator(".step .readings")).to_contain_text("p50")
+        page.goto("about:blank")
+
+
 def test_the_gauge_follows_the_load(page):
     with serve("--demo") as server:
         page.goto(server.url)

@@ -40,9 +40,10 @@ export class ModelCard {
     for (const view of this.#views) view.history.add(undefined);
   }
 
-  // The newest readings of a version, for a pipeline that uses it.
+  // The newest readings of a version, for a pipeline that uses it. With none named, it is the one with the most traffic.
   latest(version) {
-    return (this.#versions.shown.get(version) ?? this.#views[0]).history.latest;
+    const main = this.#views.reduce((a, b) => (b.entry.traffic > a.entry.traffic ? b : a));
+    return (this.#versions.shown.get(version) ?? main).history.latest;
   }
 
   reveal() {
