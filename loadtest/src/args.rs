@@ -87,7 +87,7 @@ pub struct Args {
     pub(crate) inputs: Vec<PathBuf>,
 
     /// Send each distinct request alone first, then check every reply under load against that answer
-    #[arg(long, help_heading = CHECKS)]
+    #[arg(long, help_heading = CHECKS, requires = "url")]
     pub(crate) verify: bool,
     /// How far a float may be off, as a share of its output's largest value [default: 0.1%, 16-bit: 2%]
     #[arg(long, help_heading = CHECKS, value_name = "SHARE", requires = "verify", value_parser = value::share)]
@@ -96,11 +96,11 @@ pub struct Args {
     #[arg(long = "ignore", help_heading = CHECKS, value_name = "KEY", requires = "verify")]
     pub(crate) ignored: Vec<String>,
     /// Exit with 3 if p99 is above this at any level
-    #[arg(long, help_heading = CHECKS, value_name = "TIME", conflicts_with = "sweep")]
+    #[arg(long, help_heading = CHECKS, value_name = "TIME", requires = "url", conflicts_with = "sweep")]
     #[arg(value_parser = value::positive_duration)]
     pub(crate) max_p99: Option<Duration>,
     /// Exit with 3 if more requests than this get no good answer; in a sweep, what a rate may lose (0.1%)
-    #[arg(long, help_heading = CHECKS, value_name = "SHARE", value_parser = value::share)]
+    #[arg(long, help_heading = CHECKS, value_name = "SHARE", requires = "url", value_parser = value::share)]
     pub(crate) max_error_rate: Option<f64>,
 
     /// Write the results as JSON

@@ -65,12 +65,15 @@ fn in_fixed_order(items: &[Value]) -> Vec<&Value> {
 
 fn tensor(values: &[&Value]) -> Tensor {
     let whole: Option<Vec<_>> = values.iter().map(|value| value.as_i64()).collect();
-    let numbers: Option<Vec<_>> = values.iter().map(|value| value.as_f64()).collect();
+    // Among floats, `null` is how strict JSON writes a NaN.
+    let float = |value: &&Value| value.as_f64().or(value.is_null().then_some(f64::NAN));
+    let has_float = values.iter().any(|value| value.is_f64());
+    let floats: Option<Vec<_>> = has_float.then(|| values.iter().map(float).collect()).flatten();
     let texts = || {
         let texts = values.iter().map(|value| value.to_string());
         Tensor::from_strings(&[values.len()], texts).expect("there is a text for each value")
     };
-    whole.map(vector).or(numbers.map(vector)).unwrap_or_else(texts)
+    whole.map(vector).or(floats.map(vector)).unwrap_or_else(texts)
 }
 
 fn vector<T: jitney_tensor::Element>(values: Vec<T>) -> Tensor {

@@ -41,10 +41,12 @@ impl Answer {
         }
         let mut pairs = self.outputs.iter().zip(outputs).zip(&self.margins);
         pairs.find_map(|(((name, alone), (_, found)), &margin)| {
-            if (alone.datatype(), alone.shape()) != (found.datatype(), found.shape()) {
-                return Some(Difference::Tensor { name, alone, found });
-            }
-            if !alone.datatype().is_float() {
+            let are_floats = match (alone.datatype(), found.datatype()) {
+                // Go and JavaScript write the float 1.0 as `1`.
+                (DataType::I64, DataType::F64) | (DataType::F64, DataType::I64) => true,
+                (one, other) => one == other && one.is_float(),
+            };
+            if !are_floats || alone.shape() != found.shape() {
                 return (alone != found).then_some(Difference::Tensor { name, alone, found });
             }
             let agree = |a: f64, b: f64| a == b || (a - b).abs() <= margin || (a.is_nan() && b.is_nan());
@@ -65,7 +67,7 @@ pub enum Difference<'a> {
     Float { name: &'a str, index: usize, alone: f64, found: f64 },
 }
 
-/// The elements of a float tensor. Any other tensor has none.
+/// The elements of a tensor that may hold floats. Any other tensor has none.
 fn floats(tensor: &Tensor) -> impl Iterator<Item = f64> {
     let datatype = tensor.datatype();
     tensor.bytes().chunks_exact(datatype.min_size()).map_while(move |bytes| {
@@ -74,6 +76,7 @@ fn floats(tensor: &Tensor) -> impl Iterator<Item = f64> {
             DataType::F64 => f64::from_le_bytes(bytes.try_into().ok()?),
             DataType::F16 => f16::from_le_bytes(bytes.try_into().ok()?).into(),
             DataType::Bf16 => bf16::from_le_bytes(bytes.try_into().ok()?).into(),
+            DataType::I64 => i64::from_le_bytes(bytes.try_into().ok()?) as f64,
             _ => return None,
         })
     })
@@ -125,6 +128,12 @@ mod tests {
             ("a real difference", "[1.0, 2.5]", "[1.0, 2.6]", false),
             ("a large field excuses no other", r#"{"a": 1e6, "b": 0.5}"#, r#"{"a": 1e6, "b": 0.6}"#, false),
             ("whole numbers", "[30000]", "[30001]", false),
+            ("a hash", "[18000000000000000000]", "[18000000000000000001]", false),
+            ("a float that is written whole", "[1]", "[0.9999999]", true),
+            ("the same, under load", "[0.9999999]", "[1]", true),
+            ("another float than that", "[1]", "[0.9]", false),
+            ("floats beside a null", "[null, 0.5]", "[null, 0.5000001]", true),
+            ("a new null", "[0.1, 0.5]", "[null, 0.5]", false),
             ("swapped rows", "[[0.1], [0.9]]", "[[0.9], [0.1]]", false),
             ("a value in another row", "[[0.1, 0.2], [0.3]]", "[[0.1], [0.2, 0.3]]", false),
             ("a near tie", ranking, r#"[{"index": 1, "score": 0.50001}, {"index": 0, "score": 0.5}]"#, true),

@@ -84,6 +84,13 @@ fn a_file_that_cannot_be_used_is_reported_before_any_load() {
 }
 
 #[test]
+fn a_check_with_no_server_to_check() {
+    for check in ["--max-p99 1ms", "--max-error-rate 0", "--verify"] {
+        assert_fails(&format!("--compare tests/fixtures/v1-sweep.json {check}"), "<URL>");
+    }
+}
+
+#[test]
 fn flags_that_contradict_each_other() {
     let Server { url, .. } = &Server::start(&["echo"]);
     let cases = [
