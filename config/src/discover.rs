@@ -151,7 +151,12 @@ impl Discovery {
         }
         let policy = stack.version_policy(VERSION_POLICY).unwrap_or(VersionPolicy::Latest(1));
         let chosen = policy.choose(present.keys().copied());
-        if present.is_empty() {
+        if present.is_empty() && folder.join("model.safetensors").exists() {
+            return Err(origin.error(format_args!(
+                "it has safetensors and no {MODEL_FILE}; export one into it, or serve the hub's copy after \
+                 `jitney export hf:owner/repo`"
+            )));
+        } else if present.is_empty() {
             return Err(origin.error(format_args!(
                 "it is a folder with no version in it; put the model at 1/{MODEL_FILE} or 1/{PYTHON_FILE}"
             )));

@@ -81,6 +81,17 @@ impl Reply {
     }
 }
 
+/// A file's bytes leave no room for options, so callers try the URL's `query`. A gateway's own keys there are harmless.
+pub fn check_query(query: &str) -> Result<()> {
+    let is_an_option = |key: &&str| ["top_k", "function_to_apply", "raw_scores", "normalize"].contains(key);
+    match query.split('&').filter_map(|pair| pair.split('=').next()).find(is_an_option) {
+        Some(key) => Err(invalid(format_args!(
+            "`{key}` is not read from the URL; send JSON, with it beside the picture's base64 in `inputs`"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn picture(reader: &mut Reader<'_>) -> Result<Bytes> {
     let text = reader.string()?;
     // Base64 has no colons.

@@ -126,10 +126,12 @@ def test_other_heads_have_free_axes(variables, name, outputs):
     assert {output["name"]: output["shape"] for output in metadata["outputs"]} == outputs
 
 
+OWN_CODE = {"auto_map": {"AutoModel": "custom.Model"}}
 CUSTOM_STEP = [{"path": "", "type": "custom.Transformer"}]
 # Each is a repository, a file of it, what is changed in that file, and the reason that is given.
 REFUSED = {
-    "model-code": ("encoder", "config.json", {"auto_map": {"AutoModel": "custom.Model"}}, "never runs"),
+    "model-code": ("encoder", "config.json", OWN_CODE, "never runs"),
+    "processor-code": ("encoder", "processor_config.json", {"image_processor": OWN_CODE}, "never runs"),
     "step-code": ("dense", "modules.json", CUSTOM_STEP, "has the step 'custom.Transformer'"),
     "activation": ("dense", "2_Dense/config.json", {"activation_function": "custom.Model"}, "not one of"),
     "pickled-step": ("dense", "2_Dense/model.safetensors", None, "reads no pickles"),
@@ -147,9 +149,8 @@ def test_what_would_run_code_or_answer_wrongly_is_refused(variables, repositorie
     if change is None:
         path.unlink()
     else:
-        path.write_text(
-            json.dumps(change if name == "modules.json" else json.loads(path.read_text()) | change)
-        )
+        is_merged = path.exists() and name != "modules.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | change if is_merged else change))
     (repositories / case / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
 
     ended = export(f"tiny/{case}", variables)

@@ -1,6 +1,9 @@
 //! A table in CSV, as pandas writes it or, with no header, as SageMaker's clients do.
 
-use std::{collections::HashMap, io::Read};
+use std::{
+    collections::HashMap,
+    io::{Chain, Read, Take},
+};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use jitney_tensor::DataType;
@@ -15,12 +18,17 @@ use crate::error::{Error, Result, invalid};
 /// A last line of our own. The parser takes a quote that is never closed to the end of the text, and this with it.
 const END: &[u8] = b"\n\0";
 
+/// The parser keeps up to this many bytes for each comma in a line.
+const BYTES_PER_CELL: usize = 16;
+/// A line may have this many bytes, however low the limit on a request.
+const ALWAYS_ALLOWED: usize = 64 << 10;
+
 /// `header` is that parameter of the `Content-Type`, which RFC 4180 defines.
 pub(super) fn decode(body: &[u8], header: Option<&str>, schema: Schema<'_>, limit: usize) -> Result<Inputs> {
     if body.starts_with(&[0xff, 0xfe]) || body.starts_with(&[0xfe, 0xff]) {
         return Err(invalid("the CSV is in UTF-16; save it as UTF-8"));
     }
-    let mut lines = Lines::new(body);
+    let mut lines = Lines::new(body, (limit / BYTES_PER_CELL).max(ALWAYS_ALLOWED));
     if !lines.advance()? {
         return Err(invalid("the CSV is empty"));
     }
@@ -98,28 +106,41 @@ fn is_a_header(first: &[String], schema: Schema<'_>) -> Result<bool> {
 /// The records that are not blank.
 struct Lines<'a> {
     body: &'a [u8],
-    reader: Reader<std::io::Chain<&'a [u8], &'a [u8]>>,
+    reader: Reader<Take<Chain<&'a [u8], &'a [u8]>>>,
+    /// The most bytes that are read for one record.
+    longest: usize,
     record: ByteRecord,
 }
 
 impl<'a> Lines<'a> {
-    fn new(body: &'a [u8]) -> Self {
+    fn new(body: &'a [u8], longest: usize) -> Self {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let reader = ReaderBuilder::new().has_headers(false).flexible(true).from_reader(body.chain(END));
-        Self { body, reader, record: ByteRecord::new() }
+        let mut reader = ReaderBuilder::new().flexible(true).from_reader(body.chain(END).take(0));
+        // The first line is then a record like any other, and the parser keeps no copies of it.
+        reader.set_byte_headers(ByteRecord::new());
+        Self { body, reader, longest, record: ByteRecord::new() }
     }
 
     /// Reads the next one, and says whether there was one.
     fn advance(&mut self) -> Result<bool> {
         loop {
+            let start = self.reader.position().byte() as usize;
+            self.reader.get_mut().set_limit(self.longest as u64 + 1);
             self.reader.read_byte_record(&mut self.record).map_err(invalid)?;
-            let text = self.record.as_slice();
-            if self.reader.position().byte() == (self.body.len() + END.len()) as u64 {
+            let (text, end) = (self.record.as_slice(), self.reader.position().byte() as usize);
+            if end - start > self.longest {
+                return Err(self.locate(invalid(format_args!(
+                    "it is longer than {} bytes, or has a quote that is never closed; raise `max_request_size` for a \
+                     longer line",
+                    self.longest
+                ))));
+            }
+            if end == self.body.len() + END.len() {
                 let unclosed = || self.locate(invalid("a quote is never closed"));
                 return if text == &END[1..] { Ok(false) } else { Err(unclosed()) };
             }
-            let is_only_spaces = self.record.len() == 1 && !text.is_empty() && text.trim_ascii().is_empty();
-            if !is_only_spaces {
+            // Spaces in quotes are a row's value.
+            if !self.body[start..end.min(self.body.len())].trim_ascii().is_empty() {
                 return Ok(true);
             }
         }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Items go to a thread in chunks, which end at either of these.
-const BYTES_PER_CHUNK: usize = 8 << 10;
+pub const BYTES_PER_CHUNK: usize = 8 << 10;
 const ITEMS_PER_CHUNK: usize = 32;
 
 /// One request's way to the threads.

@@ -46,6 +46,9 @@ impl<'a> Picture<'a> {
             }
             Ok(ImageFormat::WebP) => Self::open_webp(file),
             Ok(other) => Err(format!("it is in the {other:?} format; send JPEG, PNG or WebP")),
+            Err(_) if file.starts_with(b"--") => {
+                Err("it is a multipart form; send the file alone, as `curl --data-binary @FILE` does".into())
+            }
             Err(_) => Err("it is not a JPEG, PNG or WebP picture".into()),
         }
     }
@@ -59,8 +62,8 @@ impl<'a> Picture<'a> {
         decoder.decode_headers().map_err(corrupt)?;
         decoder.set_options(options.set_strict_mode(true));
         let (width, height) = decoder.dimensions().ok_or_else(|| corrupt("it has no size"))?;
-        let orientation =
-            orientation::of(decoder.exif().map(Vec::as_slice), decoder.xmp().map(Vec::as_slice));
+        let exif = decoder.exif().and_then(|_| orientation::exif_of_jpeg(file));
+        let orientation = orientation::of(exif, decoder.xmp().map(Vec::as_slice));
         let decoder = Decoder::Jpeg(Box::new(decoder));
         Ok(Self { width: width as u32, height: height as u32, orientation, file, decoder })
     }
@@ -90,7 +93,8 @@ impl<'a> Picture<'a> {
             Ok(ImageFormat::Png) => decoder.xmp_metadata().ok().flatten(),
             _ => chunks::of(file).find_map(|(name, data)| (name == b"XMP ").then(|| data.to_vec())),
         };
-        let orientation = orientation::of(exif, xmp.as_deref());
+        let orientation =
+            orientation::of(exif.or(orientation::exif_in_text(file).as_deref()), xmp.as_deref());
         Ok(Self { width, height, orientation, file, decoder: Decoder::Other(Box::new(decoder)) })
     }
 

@@ -72,7 +72,7 @@ impl TextModel {
         let inputs = Inputs::new(&model.signature.inputs, &files, &tokenizer)?;
 
         let length = inputs.padded_length.unwrap_or(SAMPLE_LENGTH);
-        let outputs = model.run_text(&inputs, length);
+        let outputs = model.run_text(&inputs, &tokenizer.sample(length));
         let outputs =
             &outputs.map_err(|error| NoText::Refused(format!("it fails on token ids alone ({error})")))?;
         let (specs, vocabulary_size) = (&model.signature.outputs, tokenizer.vocabulary_size as usize);
@@ -115,7 +115,7 @@ impl TextModel {
             Some(most) => (length > most).then(|| format!("it has room for {most}")),
             // A long run is costly, so a length that the files give is not tried.
             None if files.max_length().is_some_and(|own| length <= own.value) => None,
-            None => model.run_text(&self.inputs, length).err(),
+            None => model.run_text(&self.inputs, &self.tokenizer.sample(length)).err(),
         };
         let Some(problem) = problem else { return Ok(()) };
         let problem = format!("it cannot take {length} tokens ({problem}); set `max_length` to what it can");
@@ -210,8 +210,8 @@ impl TextModel {
 }
 
 impl Runnable<'_> {
-    fn run_text(&self, inputs: &Inputs, length: usize) -> Result<Vec<Tensor>, String> {
-        let named = inputs.fill(&Tokens { ids: vec![0; length], types: Vec::new() });
+    fn run_text(&self, inputs: &Inputs, tokens: &Tokens) -> Result<Vec<Tensor>, String> {
+        let named = inputs.fill(tokens);
         (self.run)(&Vec::from_iter(named.into_iter().map(|(_, tensor)| tensor)))
     }
 }

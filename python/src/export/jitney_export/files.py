@@ -35,6 +35,8 @@ class Original:
         self.folder = folder
         self.config = self.read("config.json")
         self.sentence_config = self.read("config_sentence_transformers.json")
+        nested = self.read("processor_config.json").get("image_processor")
+        self.image_processor = nested or self.read("preprocessor_config.json")
         self.steps = [step(entry) for entry in self.read("modules.json", list)]
 
     def read(self, name: str | Path, kind: type = dict) -> Any:
@@ -49,9 +51,11 @@ class Original:
         return value
 
     def refuse_code(self) -> None:
-        for name in ["config.json", "tokenizer_config.json", "preprocessor_config.json"]:
+        for name in ["config.json", "tokenizer_config.json"]:
             if self.read(name).get("auto_map"):
                 raise Refusal(f"its {name} names code of its own under `auto_map`, which Jitney never runs")
+        if self.image_processor.get("auto_map"):
+            raise Refusal("its image processor names code of its own under `auto_map`, which Jitney never runs")
         if self.config.get("quantization_config"):
             raise Refusal("its weights are quantised; export the model that they were made from")
         self.check_timm()

@@ -118,7 +118,7 @@ def text_samples(tokenizer: Any, network: Any, folder: Path) -> samples.Samples:
 
 
 def picture_samples(original: Original, config: Any, folder: Path) -> samples.Samples:
-    if config.model_type != TIMM and not original.read("preprocessor_config.json"):
+    if config.model_type != TIMM and not original.image_processor:
         raise Refusal("it has no preprocessor_config.json to say how a picture is prepared")
     # Where neither the repository nor timm names the classes, transformers numbers them as `LABEL_0`.
     if config.model_type == TIMM and config.id2label.get(0, "LABEL_0") != "LABEL_0":

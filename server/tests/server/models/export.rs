@@ -133,3 +133,10 @@ async fn what_cannot_be_exported_says_why_and_leaves_nothing() {
         assert!(!machine.folder.path("cache/jitney").join(left).exists(), "{left}");
     }
 }
+
+#[tokio::test]
+async fn a_folder_of_safetensors_is_told_what_it_lacks() {
+    let folder = Folder::empty();
+    folder.write("tuned/model.safetensors", "");
+    assert_contains(&folder.failure("serve --model-id tuned").await, "it has safetensors and no model.onnx");
+}

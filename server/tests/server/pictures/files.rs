@@ -58,11 +58,7 @@ async fn a_transparent_colour_is_white_only_where_the_processor_converts_to_rgb(
     let converting = with(unchanged(), json!({ "do_convert_rgb": true }));
     let models = [("white", MIRROR, Value::Null, converting), ("kept", MIRROR, Value::Null, unchanged())];
     let server = serve(&models, "").await;
-    // The chunk follows the header, and marks the colour 1, 2, 3.
-    let (mut file, mut checksum) = (plain([1, 2, 3], 2, Png), flate2::Crc::new());
-    let chunk = b"tRNS\0\x01\0\x02\0\x03";
-    checksum.update(chunk);
-    file.splice(33..33, [&6u32.to_be_bytes()[..], chunk, &checksum.sum().to_be_bytes()].concat());
+    let file = with_chunk(plain([1, 2, 3], 2, Png), b"tRNS\0\x01\0\x02\0\x03");
     assert_eq!(server.post("/models/white", &file).await.vector()[0], 255.0);
     assert_eq!(server.post("/models/kept", &file).await.vector()[0], 1.0);
 }
@@ -120,4 +116,9 @@ async fn a_changed_configuration_reloads_the_model() {
     server.folder.write("mirror/preprocessor_config.json", vit().to_string());
     let width = async || server.post("/embed", plain([0; 3], 4, Png)).await.vector().len();
     eventually(3 * 4 * 4, width).await;
+
+    // `transformers` prefers this file, and it is the only one that a processor of several parts saves.
+    let nested = json!({ "image_processor": with(vit(), json!({ "size": 5 })) });
+    server.folder.write("mirror/processor_config.json", nested.to_string());
+    eventually(3 * 5 * 5, width).await;
 }

@@ -1,6 +1,9 @@
 //! What a request for pictures may hold, and what it is refused for.
 
+use std::io::Read;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, read::ZlibEncoder};
 use image::{
     GrayImage, ImageEncoder,
     ImageFormat::{Jpeg, Png, WebP},
@@ -81,6 +84,54 @@ async fn every_orientation_is_set_upright_in_every_format() {
             assert_eq!(seen, [1, 2, 3, 4, 5, 6], "orientation {orientation}");
         }
     }
+}
+
+#[tokio::test]
+async fn an_orientation_is_found_wherever_pillow_finds_it() {
+    // A big-endian block whose one entry has this type and this value.
+    let exif = |kind: u8, value: [u8; 4]| {
+        [&b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0"[..], &[kind, 0, 0, 0, 1], &value, &[0; 4]].concat()
+    };
+    let (turned, upright) = (exif(3, [0, 3, 0, 0]), exif(3, [0, 1, 0, 0]));
+    let picture = RgbImage::from_fn(3, 2, |_, y| Rgb([200 * y as u8; 3]));
+    let jpeg = |segments: &[&[u8]]| {
+        let segment = |data: &&[u8]| [&[0xff, 0xe1, 0, data.len() as u8 + 2], *data].concat();
+        let mut file = encoded(picture.clone(), Jpeg);
+        file.splice(2..2, segments.iter().flat_map(segment));
+        file
+    };
+    let hex = String::from_iter(turned.iter().map(|byte| format!("{byte:02x}")));
+    let profile = format!("\nexif\n      32\n{}\n{}\n", &hex[..20], &hex[20..]);
+    let mut packed = Vec::new();
+    ZlibEncoder::new(profile.as_bytes(), Compression::fast()).read_to_end(&mut packed).unwrap();
+    let png = |name: &[u8], text: &[u8]| {
+        with_chunk(encoded(picture.clone(), Png), &[name, b"Raw profile type exif\0", text].concat())
+    };
+    let xmp = b"http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation=\"3\"/>";
+    let cases = [
+        ("a value of four bytes", jpeg(&[&exif(4, [0, 0, 0, 3])]), true),
+        ("the first of two blocks", jpeg(&[&turned, &upright]), true),
+        ("not the second", jpeg(&[&upright, &turned]), false),
+        ("XMP", jpeg(&[xmp]), true),
+        ("not XMP beside EXIF", jpeg(&[&exif(3, [0; 4]), xmp]), false),
+        ("a text", png(b"tEXt", profile.as_bytes()), true),
+        ("a compressed text", png(b"zTXt", &[&[0], &packed[..]].concat()), true),
+    ];
+    let (server, mut wrong) = (start("").await, Vec::new());
+    for (name, file, is_turned) in cases {
+        let first_pixel = server.post("/embed", file).await.vector()[0];
+        wrong.extend(((first_pixel > 100.0) != is_turned).then_some(name));
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[tokio::test]
+async fn a_file_that_is_sent_in_another_way_is_told_the_right_one() {
+    let (server, file) = (start("").await, plain(RED, 4, Png));
+    let form = [b"--line\r\nContent-Disposition: form-data; name=file\r\n\r\n", &file[..]].concat();
+    server.post("/predict", form).await.assert_error(400, "--data-binary");
+    server.post("/embed?key=k&normalize=true", &file).await.assert_error(400, "`normalize` is not read");
+    assert_eq!(server.post("/embed?key=k", &file).await.status, 200);
 }
 
 /// A JPEG of a few hundred bytes whose header declares a square of this side.

@@ -23,17 +23,23 @@ const CUSTOMER: &str = "
     output c BYTES[N]
     output m BOOL[N]";
 
+const ECHO: &str = "
+    input text BYTES[N]
+    same = Identity(text)
+    output same BYTES[N]";
+
 const CONFIG: &str = r#"
     models.named = { path = "digits.onnx", columns = ["a", "b", "c"] }
     models.bare.path = "digits.onnx"
     models.customer.path = "customer.onnx"
+    models.echo.path = "echo.onnx"
 "#;
 
 const CSV: &str = "text/csv";
 const JSON: &str = "application/json";
 
 async fn start() -> Server {
-    let folder = Folder::with_models(&[("digits", DIGITS), ("customer", CUSTOMER)]);
+    let folder = Folder::with_models(&[("digits", DIGITS), ("customer", CUSTOMER), ("echo", ECHO)]);
     folder.write("jitney.toml", CONFIG);
     folder.start("serve --config jitney.toml").await
 }
@@ -101,6 +107,7 @@ async fn columns_reach_their_places_in_any_form_and_order() {
         ),
         ("named", CSV, "a,b,c\n1,,3\n1,NA,3\n", "[NaN,NaN]"),
         ("bare", "text/csv; header=absent", "0,1,2\n", "[12.0]"),
+        ("echo", CSV, "text\r\na\r\n \r\n\" \"\r\n\"\n\"\r\n\"\"\r\nb", r#"["a"," ","\n","","b"]"#),
     ];
     for (model, content_type, body, expected) in others {
         let reply = invoke(&server, model, content_type, body).await;
@@ -188,4 +195,14 @@ async fn a_lone_model_needs_no_name_and_its_columns_are_checked_at_load() {
     let headers = [("x-api-key", "secret"), ("content-type", CSV)];
     let reply = server.send(Method::POST, "/invocations", &headers, "c,b,a\n3,2,1\n").await;
     assert_eq!(reply.text(), r#"{"predictions":[123.0]}"#);
+}
+
+#[tokio::test]
+async fn a_line_is_refused_before_its_cells_outgrow_the_memory_that_is_counted() {
+    let folder = Folder::with_models(&[("digits", DIGITS)]);
+    let server = folder.start("serve digits.onnx --max-request-size 1MiB").await;
+    let long = format!("1,2,3\n{}", ",".repeat(100_000));
+    invoke(&server, "digits", CSV, &long).await.assert_error(400, "line 2: it is longer than 65536 bytes");
+    let many = format!("{}{}", "1,2,3\n".repeat(20), format!("1,2,{:9000}\n", 3).repeat(20));
+    assert_eq!(invoke(&server, "digits", CSV, &many).await.json()["predictions"][39], 123.0);
 }

@@ -58,6 +58,14 @@ pub fn plain(colour: [u8; 3], side: u32, format: ImageFormat) -> Vec<u8> {
     encoded(RgbImage::from_pixel(side, side, Rgb(colour)), format)
 }
 
+/// Puts a chunk, which is a name and its data, after a PNG's header.
+pub fn with_chunk(mut png: Vec<u8>, chunk: &[u8]) -> Vec<u8> {
+    let (length, mut checksum) = (chunk.len() as u32 - 4, flate2::Crc::new());
+    checksum.update(chunk);
+    png.splice(33..33, [&length.to_be_bytes()[..], chunk, &checksum.sum().to_be_bytes()].concat());
+    png
+}
+
 impl Reply {
     /// The first embedding.
     #[track_caller]

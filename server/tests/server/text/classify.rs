@@ -108,3 +108,23 @@ async fn a_bad_request_names_its_item() {
     }
     assert_eq!(server.metric("batch_rows_count").await, 0.0);
 }
+
+#[tokio::test]
+async fn a_classifier_that_needs_its_end_token_is_tried_on_a_text_that_has_one() {
+    // Like BART's, it fails on a row that has no such token.
+    let needs_end = CLASSIFIER.replace(
+        "hot = Gather(table, input_ids)",
+        "const end INT64 2
+        const ends INT64 [9,0]
+        is_end = Equal(input_ids, end)
+        counted = Cast(is_end) to=INT64
+        found = ReduceMax(counted) axes=[1]
+        offset = Gather(ends, found)
+        shifted = Add(input_ids, offset)
+        hot = Gather(table, shifted)",
+    );
+    let folder = Folder::empty().with_text_model("c", &needs_end, &[LABELS]);
+    let server = folder.start("serve c --max-length 9").await;
+    let body = json!({ "inputs": "b c c", "top_k": 1 });
+    assert_eq!(server.answer("/predict", body).await, scores(&[("C", 0.665)]));
+}

@@ -127,3 +127,12 @@ async fn a_default_prompt_gives_way_to_the_requests_own() {
     let folder = Folder::empty().with_text_model("m", ENCODER, &[PROMPTS]);
     assert_contains(&folder.failure("serve m --default-prompt-name x").await, "the model has no prompt `x`");
 }
+
+#[tokio::test]
+async fn tokenising_counts_the_memory_of_the_texts_that_are_read_at_once() {
+    let server = encoder(&[], "--memory-budget 4MiB").await;
+    let long = json!({ "inputs": "a ".repeat(5000) });
+    server.post("/tokenize", long.to_string()).await.assert_error(413, "memory_budget");
+    let many = json!({ "inputs": vec![format!("{:1000}", "a"); 50] });
+    assert_eq!(server.answer("/tokenize", many).await[49][1]["id"], 3);
+}

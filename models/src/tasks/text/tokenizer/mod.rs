@@ -66,6 +66,13 @@ impl Tokenizer {
         self.template.added(texts)
     }
 
+    /// A text of this many tokens, for a trial run. It has its frame, since BART's classifier looks for the end token.
+    pub fn sample(&self, length: usize) -> Tokens {
+        let mut ids = self.template.apply(&[&vec![0; length.saturating_sub(self.special_tokens(1))]]).ids;
+        ids.truncate(length);
+        Tokens { ids, types: Vec::new() }
+    }
+
     /// All of a text's tokens, without the frame.
     pub fn read_whole(&self, text: &str) -> Result<Vec<u32>, String> {
         self.reader.read(text, usize::MAX, Side::Right)

@@ -7,7 +7,7 @@ use std::pin::pin;
 
 use axum::{extract::Request, response::Response};
 use jitney_models::{Model, Task};
-use jitney_protocol::{envelope::Envelope, headers::path_segment};
+use jitney_protocol::{envelope::Envelope, headers::path_segment, pictures::check_query};
 
 use super::{
     job::{Described, Handler, Job, Prepared, TaskRoute},
@@ -32,7 +32,7 @@ use crate::{
 };
 
 pub async fn answer(app: &App, route: &TaskRoute, target: &Target, request: Request) -> Response {
-    let answered = try_to_answer(app, route, target, Upload::new(request)).await;
+    let answered = try_to_answer(app, route, target, request).await;
     answered.unwrap_or_else(|failure| Dialect::of(route.path).reply(failure))
 }
 
@@ -40,8 +40,9 @@ async fn try_to_answer(
     app: &App,
     route: &TaskRoute,
     target: &Target,
-    mut upload: Upload,
+    request: Request,
 ) -> Result<Response, Failure> {
+    let (query, mut upload) = (request.uri().query().map_or(Ok(()), check_query), Upload::new(request));
     let (mut context, mut lease) = (RequestContext::now(Protocol::Rest), app.common_account.lease());
     let body = upload.read(app, &mut lease).await;
     let envelope = body.as_ref().map(|body| offload(body.len(), || Envelope::read(body))).unwrap_or_default();
@@ -72,6 +73,9 @@ async fn try_to_answer(
         wanted.check_names(&app.registry(), model)?;
         if !(route.suits)(model) {
             return Err(refusal(model, route.path));
+        }
+        if model.image().is_some() {
+            query?;
         }
         Ok(Job { app, served: &served, body, kind: envelope.kind, lease: lease.move_to(&served.account)? })
     };

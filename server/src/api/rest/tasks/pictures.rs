@@ -14,7 +14,10 @@ use jitney_tensor::Tensor;
 use super::job::{Job, Prepared};
 use crate::{
     base::failure::Failure,
-    call::{prepare::Preparer, text::REPLY_BYTES_PER_VALUE},
+    call::{
+        prepare::{BYTES_PER_CHUNK, Preparer},
+        text::REPLY_BYTES_PER_VALUE,
+    },
     state::{app::App, served::ServedModel},
 };
 
@@ -43,7 +46,7 @@ async fn decode(
     place: fn(usize) -> String,
     normalize: bool,
 ) -> Result<Vec<Part>, Failure> {
-    // A few bytes can hold millions of pixels, so no request for pictures counts as small.
+    // A few bytes can hold millions of pixels, so no request counts as small, and no two pictures share a chunk.
     let mut preparer = Preparer::new(app, served, pictures.len(), usize::MAX);
     let max_pixels = app.config.limits.max_image_pixels;
     if pictures.len() > 1 {
@@ -65,6 +68,8 @@ async fn decode(
             Err(no_room) => Ok(Err(no_room)),
         }
     };
-    preparer.each(pictures, Bytes::len, place, prepare, |part| part.map(|part| parts.push(part))).await?;
+    preparer
+        .each(pictures, |_| BYTES_PER_CHUNK, place, prepare, |part| part.map(|part| parts.push(part)))
+        .await?;
     Ok(parts)
 }

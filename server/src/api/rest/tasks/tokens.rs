@@ -11,8 +11,8 @@ use crate::{
     call::{prepare::Preparer, task::invalid},
 };
 
-/// The tokenizer takes about this much memory for each byte or id that it reads.
-const BYTES_PER_UNIT: usize = 100;
+/// The most memory that the tokenizer takes for each byte or id that it reads, as when each byte is a token.
+const BYTES_PER_UNIT: usize = 400;
 
 pub async fn tokenize(mut job: Job<'_>) -> Result<Described, Failure> {
     let TokenizeRequest { texts, add_special_tokens, prompt } = job.decode(decode_tokenize)?;
@@ -41,12 +41,17 @@ async fn describe_each<Item: Send + 'static>(
     describe: impl Fn(Item) -> Result<String, String> + Send + Sync + 'static,
 ) -> Result<Described, Failure> {
     let (size_of_all, mut json) = (items.iter().map(size).sum(), b"[".to_vec());
-    lease.grow(BYTES_PER_UNIT * size_of_all)?;
+    // Large items are read one at a time, so that a list needs no more room than its largest.
+    let (largest, room) =
+        (BYTES_PER_UNIT * items.iter().map(size).fold(1, usize::max), app.max_request_size());
+    let mut preparer = Preparer::new(app, served, items.len(), size_of_all);
+    preparer.use_at_most(room / largest);
+    lease.grow(largest.max(room.min(BYTES_PER_UNIT * size_of_all)))?;
     let take = |item: String| {
         json.extend(item.bytes().chain([b',']));
         lease.grow(item.len())
     };
-    Preparer::new(app, served, items.len(), size_of_all).each(items, size, place, describe, take).await?;
+    preparer.each(items, size, place, describe, take).await?;
     // A list has at least one item, so this replaces a comma.
     json.pop();
     json.push(b']');
