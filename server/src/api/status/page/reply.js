@@ -1,6 +1,7 @@
 // What came back from a request: its status and timings, its answer, and the reply itself.
 
 import { setText } from "./dom.js";
+import { formatSeconds } from "./format.js";
 import { showJson, showText } from "./json.js";
 
 export class ReplyView {
@@ -49,5 +50,5 @@ function describe({ status, headers }) {
   const size = headers.get("jitney-batch-size");
   const timings = [...(headers.get("server-timing") ?? "").matchAll(/([\w-]+);dur=([\d.]+)/g)];
   const parts = [`HTTP ${status}`, size && `in a batch of ${size}`];
-  return [...parts, ...timings.map(([, name, ms]) => `${name} ${ms} ms`)].filter(Boolean).join(" · ");
+  return [...parts, ...timings.map(([, name, ms]) => `${name} ${formatSeconds(ms / 1000)}`)].filter(Boolean).join(" · ");
 }
