@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jitney_config::{ConfigError, MOST_STEPS, QueueConfig};
-use jitney_protocol::records::Schema;
 use jitney_protocol::oip::View;
+use jitney_protocol::records::Schema;
 
 use crate::{
     servable::{Directory, Joined, Kind, Loaded, Model, Pipeline, Plan, StepModel},

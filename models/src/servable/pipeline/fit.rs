@@ -50,7 +50,7 @@ impl Fit {
         match self {
             Self::AddAxis(axis, rank) if shape.len() == rank => shape.insert(axis, 1),
             Self::RemoveAxis(axis, rank) if shape.len() == rank + 1 && shape[axis] == 1 => {
-                drop(shape.remove(axis))
+                shape.remove(axis);
             }
             _ => return tensor,
         }

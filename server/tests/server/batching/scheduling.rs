@@ -232,7 +232,7 @@ fn threads(server: &Server) -> Vec<(String, u64)> {
 /// A thread that polls or spins is switched out again and again, so the counts never stand still.
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn threads_fit_the_usable_cores_and_an_idle_server_wakes_only_to_look_at_files() {
+async fn threads_fit_the_usable_cores_and_an_idle_server_wakes_only_to_poll() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let all_cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
     let one_core = all_cores.split([',', '-']).next().unwrap();
@@ -244,17 +244,17 @@ async fn threads_fit_the_usable_cores_and_an_idle_server_wakes_only_to_look_at_f
         let server = folder.start_command(command).await;
         assert_eq!(server.infer("heavy", "x FP32 [[2]]").await.output(), tensor("FP32 [1600]"));
         assert_eq!(server.metric("workers").await, workers as f64);
-        // The main thread, the rereader, the reloader, the reclaimer, the timekeeper and four spares, and for each core
-        // a worker, an I/O thread and a helper.
-        assert!(threads(&server).len() <= 8 + 3 * workers, "{:?}", threads(&server));
+        // The main thread, the rereader, the reloader, the reclaimer, the sampler, the timekeeper and four spares, and
+        // for each core a worker, an I/O thread and a helper.
+        assert!(threads(&server).len() <= 9 + 3 * workers, "{:?}", threads(&server));
 
         let stands_still = async {
             loop {
                 let before = threads(&server);
                 sleep(Duration::from_millis(1100)).await;
-                // The reloader looks at the model's file twice a second.
+                // The reloader looks at the model's file twice a second, and the sampler at the load once.
                 let is_still = |((name, before), (_, after)): (&(String, u64), (_, u64))| {
-                    after.abs_diff(*before) <= if name == "reloader" { 4 } else { 0 }
+                    after.abs_diff(*before) <= if matches!(&**name, "reloader" | "sampler") { 4 } else { 0 }
                 };
                 let after = threads(&server);
                 if before.len() == after.len() && before.iter().zip(after).all(is_still) {

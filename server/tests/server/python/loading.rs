@@ -86,7 +86,10 @@ async fn a_restart_never_mixes_old_code_with_new_files() {
     folder.write("factor.txt", "2");
     let server = folder.serve_python("m.py --poll-interval 0").await;
     server.folder.write("m.py", "nonsense");
+    // A runner outlives its parent for a moment, and could answer before anything has restarted.
+    let runners = server.children("jitney-runner");
     signal_all("KILL", &server.children("jitney-model")).await;
+    eventually(false, async || runners.iter().copied().any(is_running)).await;
     assert_eq!(server.y("m", 1).await, Ok(2));
 
     server.folder.write("factor.txt", "3");
