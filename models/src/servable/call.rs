@@ -7,13 +7,12 @@ use std::{
 };
 
 use jitney_batcher::{BoxError, Outlook, Tag};
+use jitney_config::Version;
 use jitney_engine::{Fault, FaultKind};
-use jitney_tensor::{SignatureError, Tensor};
+use jitney_protocol::oip::View;
+use jitney_tensor::{Signature, SignatureError, Tensor};
 
-use super::{
-    pipeline::{Found, Pipeline},
-    waits::Waiter,
-};
+use super::waits::Waiter;
 use crate::{binding::Hold, tasks::Part};
 
 /// What every route calls, for tensors and text alike.
@@ -27,9 +26,46 @@ pub trait Servable: Send + Sync {
     /// Fails if a call with this priority and up to `rows` would be refused. Unless it `is_timed`, the outlook may be empty.
     fn outlook(&self, priority: u64, rows: usize, is_timed: bool) -> Result<Outlook, CallError>;
 
-    fn as_pipeline(&self) -> Option<&Pipeline> {
-        None
+    /// Whether it is a pipeline.
+    fn has_steps(&self) -> bool {
+        false
     }
+
+    /// Adds the models of its steps to those that a request has found.
+    fn find_steps(&self, _: &mut Found) -> Result<(), CallError> {
+        Ok(())
+    }
+}
+
+/// One version of a model. It stays loaded while it is held, so hold it for one call only.
+pub trait Callee: Send + Sync {
+    fn version(&self) -> i64;
+
+    /// A reply has its outputs in this order.
+    fn signature(&self) -> &Signature;
+
+    /// Its tensors as Triton shows them.
+    fn view(&self) -> &View;
+
+    /// Whether a `config.pbtxt` lists the output at this position.
+    fn lists(&self, output: usize) -> bool;
+
+    /// For asking whether it has room. Calls go through [`call`](Self::call), which counts them.
+    fn servable(&self) -> &dyn Servable;
+
+    /// The call is made when the answer is first polled, which any thread may do. It counts in the model's metrics.
+    fn call(self: Arc<Self>, call: Call) -> Answer<'static>;
+}
+
+/// The model that one request uses for each name and version, however many steps have it and however deep they are.
+#[derive(Clone, Default)]
+pub struct Found(pub(super) Vec<Choice>);
+
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub name: Arc<str>,
+    pub version: Option<Version>,
+    pub callee: Arc<dyn Callee>,
 }
 
 pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Reply, CallError>> + Send + 'a>>;

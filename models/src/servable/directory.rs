@@ -3,11 +3,9 @@
 use std::sync::{Arc, Weak};
 
 use jitney_config::Version;
-use jitney_protocol::oip::View;
-use jitney_tensor::Signature;
 
 use super::{
-    call::{Answer, Call, CallError, Servable},
+    call::{CallError, Callee},
     waits::Waits,
 };
 
@@ -22,26 +20,6 @@ pub struct Directory {
 pub trait Finder: Send + Sync {
     /// With no `version`, it gives the one that a request which names none would get.
     fn find(&self, name: &str, version: Option<&Version>) -> Result<Arc<dyn Callee>, CallError>;
-}
-
-/// One version of a model. It stays loaded while it is held, so hold it for one call only.
-pub trait Callee: Send + Sync {
-    fn version(&self) -> i64;
-
-    /// A reply has its outputs in this order.
-    fn signature(&self) -> &Signature;
-
-    /// Its tensors as Triton shows them.
-    fn view(&self) -> &View;
-
-    /// Whether a `config.pbtxt` lists the output at this position.
-    fn lists(&self, output: usize) -> bool;
-
-    /// For asking whether it has room. Calls go through [`call`](Self::call), which counts them.
-    fn servable(&self) -> &dyn Servable;
-
-    /// The call is made when the answer is first polled, which any thread may do. It counts in the model's metrics.
-    fn call(self: Arc<Self>, call: Call) -> Answer<'static>;
 }
 
 impl Directory {

@@ -11,8 +11,8 @@ mod queued;
 mod waits;
 mod worker;
 
-pub use call::{Answer, Budget, Call, CallError, Inputs, Meter, Reply, Servable, StepTiming};
-pub use directory::{Callee, Directory, Finder};
+pub use call::{Answer, Budget, Call, CallError, Callee, Inputs, Meter, Reply, Servable, StepTiming};
+pub use directory::{Directory, Finder};
 pub use model::Model;
 pub(crate) use model::{Joined, Kind, Loaded};
 pub(crate) use peers::PeersOf;

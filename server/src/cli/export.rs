@@ -13,7 +13,7 @@ use jitney_python::{Exporter, interpreter};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// hf:owner/repo[@revision]
+    /// hf:owner/repo, or hf:owner/repo@revision
     #[arg(value_parser = parse_model)]
     model: HubModel,
     /// The interpreter to set the exporter up from [default: that of the environment that holds jitney, else python3]

@@ -22,7 +22,6 @@ use std::{
 };
 
 use jitney_batcher::Outlook;
-use jitney_config::Version;
 use jitney_tensor::{SignatureError, Tensor};
 pub(crate) use plan::Plan;
 pub use plan::StepSummary;
@@ -32,22 +31,11 @@ use steps::Steps;
 use wiring::Wiring;
 
 use super::{
-    call::{Answer, Call, CallError, Inputs, Reply, Servable},
-    directory::{Callee, Directory},
+    call::{Answer, Call, CallError, Callee, Choice, Found, Inputs, Reply, Servable},
+    directory::Directory,
 };
 
 type Callees = Vec<Option<Arc<dyn Callee>>>;
-
-/// The model that one request uses for each name and version, however many steps have it and however deep they are.
-#[derive(Clone, Default)]
-pub struct Found(Vec<Choice>);
-
-#[derive(Clone)]
-struct Choice {
-    name: Arc<str>,
-    version: Option<Version>,
-    callee: Arc<dyn Callee>,
-}
 
 pub struct Pipeline {
     pub(crate) plan: Plan,
@@ -69,8 +57,12 @@ impl Servable for Pipeline {
         self.outlook_of(&self.find(self.all_steps(), &mut Found::default())?, priority, rows, is_timed)
     }
 
-    fn as_pipeline(&self) -> Option<&Pipeline> {
-        Some(self)
+    fn has_steps(&self) -> bool {
+        true
+    }
+
+    fn find_steps(&self, found: &mut Found) -> Result<(), CallError> {
+        self.find(self.all_steps(), found).map(drop)
     }
 }
 
@@ -134,9 +126,7 @@ impl Pipeline {
         }
         let callee = self.directory.find(name, version.as_ref())?;
         found.0.push(Choice { name: name.clone(), version: version.clone(), callee: callee.clone() });
-        if let Some(inner) = callee.servable().as_pipeline() {
-            inner.find(inner.all_steps(), found)?;
-        }
+        callee.servable().find_steps(found)?;
         Ok(callee)
     }
 

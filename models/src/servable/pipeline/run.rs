@@ -14,12 +14,11 @@ use std::{
 
 use jitney_tensor::{SignatureError, Tensor};
 
-use super::{Found, plan::Plan, steps::Steps, wiring::Wiring};
+use super::{plan::Plan, steps::Steps, wiring::Wiring};
 use crate::{
     binding::Hold,
     servable::{
-        call::{Answer, Budget, Call, CallError, Inputs, Reply, StepTiming},
-        directory::Callee,
+        call::{Answer, Budget, Call, CallError, Callee, Found, Inputs, Reply, StepTiming},
         waits::Waiter,
     },
 };
@@ -166,7 +165,7 @@ impl<'a> Run<'a> {
             parameters: self.terms.parameters.clone(),
             waiter: self.terms.waiter.clone(),
             budget: self.terms.budget.clone(),
-            found: callee.servable().as_pipeline().map(|_| self.terms.found.clone()).unwrap_or_default(),
+            found: if callee.servable().has_steps() { self.terms.found.clone() } else { Found::default() },
             ..Call::new(Inputs::Tensors(inputs))
         };
         self.running.push(Running { step: at, started: Instant::now(), fills, answer: callee.call(call) });

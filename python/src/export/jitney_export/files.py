@@ -55,7 +55,9 @@ class Original:
             if self.read(name).get("auto_map"):
                 raise Refusal(f"its {name} names code of its own under `auto_map`, which Jitney never runs")
         if self.image_processor.get("auto_map"):
-            raise Refusal("its image processor names code of its own under `auto_map`, which Jitney never runs")
+            raise Refusal(
+                "its image processor names code of its own under `auto_map`, which Jitney never runs"
+            )
         if self.config.get("quantization_config"):
             raise Refusal("its weights are quantised; export the model that they were made from")
         self.check_timm()

@@ -1,6 +1,10 @@
 //! Loads that fail, and reloads.
 
-use crate::support::{faults::signal_all, python::*, *};
+use crate::support::{
+    faults::{is_running, signal_all},
+    python::*,
+    *,
+};
 
 const SCALED: &str = "
     import helper
