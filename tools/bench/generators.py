@@ -151,15 +151,14 @@ def requests_file(workload: Workload) -> Path:
     return path
 
 
-def perf_analyzer(server: Contender, port: int | None, window_ms: int, *flags: str) -> Run:
+def perf_analyzer(server: Contender, port: int | None, *flags: str) -> dict[str, str]:
+    """The one row of its report."""
     report = server.place.folder / "perf_analyzer.csv"
     target = ["-u", f"127.0.0.1:{port}", "-m", server.workload.model, "-f", str(report)]
-    # It reports the mean of three windows, whether or not they agree.
-    windows = [f"--measurement-interval={window_ms}", "--stability-percentage=999"]
     with server.awake():
-        output_of(*perf_analyzer_command(), *target, *windows, *flags)
+        output_of(*perf_analyzer_command(), *target, *flags)
     [row] = csv.DictReader(report.read_text().splitlines())
-    return {"requests_per_second": float(row["Inferences/Second"])}
+    return row
 
 
 def timed(server: Contender, seconds: int, generate: Callable[[], Output]) -> tuple[Output, Cost]:

@@ -132,13 +132,13 @@ def costs(results: Result) -> str:
 
 
 def shared_memory(results: Result) -> str:
-    def line(title: str, runs: Result) -> list[str]:
-        return [title, typical_rate(runs[SHARED]), rate_ratio(runs[SHARED], runs[SOCKET])]
+    def line(title: str, seconds: Result) -> list[str]:
+        return [title, ranged(seconds[SHARED], duration), ratio(seconds[SHARED], seconds[SOCKET])]
 
     if not results.get("shared-memory"):
         return "`tools/run bench --steps shared-memory report` measures these."
-    lines = (line(*it) for it in results["shared-memory"]["runs"].items())
-    return table(["Workload", "Requests/s", "Against the socket"], lines)
+    lines = (line(*it) for it in results["shared-memory"]["p50_seconds"].items())
+    return table(["Workload", "Median latency", "Against the socket"], lines)
 
 
 def growth(results: Result) -> str:

@@ -54,4 +54,7 @@ def perf_analyzer(triton: Contender) -> Run:
     load = ["-i", "grpc", "--async", "--concurrency-range=64", "--warmup-request-count=128"]
     # Its random integers are not valid tokens. Zeros take the model just as long.
     inputs = ["--input-data=zero", *(f"--shape={name}:32" for name in triton.workload.requests[0])]
-    return generators.perf_analyzer(triton, triton.launch.grpc_port, 2000, *load, *inputs)
+    # It reports the mean of three windows, whether or not they agree.
+    windows = ["--measurement-interval=2000", "--stability-percentage=999"]
+    row = generators.perf_analyzer(triton, triton.launch.grpc_port, *windows, *load, *inputs)
+    return {"requests_per_second": float(row["Inferences/Second"])}
