@@ -6,11 +6,20 @@ import array
 import json
 import os
 import socket
+from functools import lru_cache
 from typing import Any
 
 MOST_FILES = 2
 LONGEST_MESSAGE = 2000
+# Runs repeat a few shapes, and for a quick model the work that follows from those outweighs the run itself.
+REMEMBERED_SHAPES = 256
 encode = json.JSONEncoder(separators=(",", ":")).encode
+decode_order = lru_cache(REMEMBERED_SHAPES)(json.loads)
+
+
+@lru_cache(REMEMBERED_SHAPES)
+def encode_outputs(placed: tuple[object, ...]) -> bytes:
+    return encode({"Ok": {"Outputs": placed}}).encode() + b"\n"
 
 
 class Fault(Exception):
@@ -29,27 +38,33 @@ class Channel:
         self.socket.setblocking(True)
 
     def receive(self) -> Any:
-        line = self.socket.recv(1 << 16)
-        return self._rest_of(line)
+        return json.loads(self._rest_of(b""))
+
+    def receive_order(self) -> Any:
+        """The same object may come again, so it must not be changed."""
+        return decode_order(self._rest_of(b""))
 
     def receive_with_files(self) -> tuple[Any, list[int]]:
         files = array.array("i")
         line, attachments, _, _ = self.socket.recvmsg(1 << 16, socket.CMSG_SPACE(MOST_FILES * files.itemsize))
         for _, _, data in attachments:
             files.frombytes(data)
-        return self._rest_of(line), list(files)
+        return json.loads(self._rest_of(line)), list(files)
 
-    def _rest_of(self, line: bytes) -> Any:
+    def _rest_of(self, line: bytes) -> bytes:
         while not line.endswith(b"\n"):
             more = self.socket.recv(1 << 16)
             if not more:
                 # The server has gone, or has no more use for this process.
                 os._exit(0)
             line += more
-        return json.loads(line)
+        return line
 
     def reply(self, value: object) -> None:
         self.socket.sendall(encode({"Ok": value}).encode() + b"\n")
+
+    def reply_with_outputs(self, placed: tuple[object, ...]) -> None:
+        self.socket.sendall(encode_outputs(placed))
 
     def refuse(self, fault: Fault) -> None:
         error = {"kind": fault.kind, "message": as_unicode(str(fault)[:LONGEST_MESSAGE])}

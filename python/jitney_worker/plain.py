@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .channel import Channel, Fault
+from .channel import REMEMBERED_SHAPES, Channel, Fault
 from .model import Model
 from .spec import Spec
 from .tensors import DTYPES, Array, Buffer
+
+Shape = tuple[int, ...]
 
 EXAMPLE = '{"x": ("FP32", [-1, 30])}'
 
@@ -43,36 +46,49 @@ class PlainModel(Model):
         self.inputs = [spec for spec in specs if not is_optional(spec)]
         self.optional_inputs = [spec for spec in specs if is_optional(spec)]
         self.names = [spec.name for spec in self.inputs + self.optional_inputs]
+        self.check_shapes = lru_cache(REMEMBERED_SHAPES)(self._check_shapes)
 
     def run(self, inputs: list[Array | None], channel: Channel, buffer: Buffer) -> list[Array]:
-        given = zip(self.inputs + self.optional_inputs, inputs)
-        rows = [(spec.shape[0], len(it)) for spec, it in given if it is not None and spec.shape]
+        # The function may reshape its inputs in place.
+        shapes = [None if it is None else it.shape for it in inputs]
         if self.is_by_name:
             result = self.predict(**{name: it for name, it in zip(self.names, inputs) if it is not None})
         else:
             result = self.predict(inputs[0])
-        if all(spec.name in getattr(result, "columns", ()) for spec in self.outputs):
-            result = {spec.name: result[spec.name] for spec in self.outputs}
-        elif not isinstance(result, Mapping):
-            if len(self.outputs) > 1 or result is None:
-                names = ", ".join(f"`{spec.name}`" for spec in self.outputs)
-                raise Fault(f"predict must return a dict with {names}, but returned {type(result).__name__}")
-            result = {self.outputs[0].name: result}
+        if type(result) is not dict:
+            result = self.by_name(result)
+        outputs = []
         for spec in self.outputs:
             if spec.name not in result:
                 raise Fault(f"predict returned no output `{spec.name}`")
-        outputs = [spec.check_shape(spec.convert(result[spec.name])) for spec in self.outputs]
-        for spec, output in zip(self.outputs, outputs):
-            check_rows(spec, output, rows)
+            outputs.append(spec.convert(result[spec.name]))
+        self.check_shapes(tuple(shapes), *[output.shape for output in outputs])
         return outputs
 
+    def by_name(self, result: Any) -> Mapping[str, Any]:
+        if isinstance(result, Mapping):
+            return result
+        if hasattr(result, "columns") and all(spec.name in result.columns for spec in self.outputs):
+            return {spec.name: result[spec.name] for spec in self.outputs}
+        if len(self.outputs) > 1 or result is None:
+            names = ", ".join(f"`{spec.name}`" for spec in self.outputs)
+            raise Fault(f"predict must return a dict with {names}, but returned {type(result).__name__}")
+        return {self.outputs[0].name: result}
 
-def check_rows(spec: Spec, output: Array, rows: list[tuple[int | str, int]]) -> None:
+    def _check_shapes(self, inputs: tuple[Shape | None, ...], *outputs: Shape) -> None:
+        given = zip(self.inputs + self.optional_inputs, inputs)
+        rows = [(spec.shape[0], shape[0]) for spec, shape in given if shape and spec.shape]
+        for spec, shape in zip(self.outputs, outputs):
+            spec.check_shape(shape)
+            check_rows(spec, shape, rows)
+
+
+def check_rows(spec: Spec, shape: Shape, rows: list[tuple[int | str, int]]) -> None:
     """A first axis that is declared as an input's is must have the size of that input's."""
     expected = [count for axis, count in rows if [axis] == spec.shape[:1] and isinstance(axis, str)]
-    if expected and len(output) not in expected:
+    if expected and shape[0] not in expected:
         raise Fault(
-            f"output `{spec.name}` has {len(output)} rows for an input of {expected[0]}; if its first "
+            f"output `{spec.name}` has {shape[0]} rows for an input of {expected[0]}; if its first "
             'axis counts something else, give that a name in OUTPUTS, such as "boxes"'
         )
 

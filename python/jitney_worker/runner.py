@@ -96,22 +96,22 @@ def run_batches(model: Model, channel: Channel, buffer_file: int, model_memory: 
     from .tensors import Buffer
 
     buffer = Buffer(buffer_file)
-    while (order := channel.receive()) is not None:
+    while (order := channel.receive_order()) is not None:
         if notes.is_recording and not order["is_trial"]:
             notes.refresh()
         # A model may put off reading its files until it first runs.
         log.is_trial = notes.is_recording = order["is_trial"]
         try:
             outputs = model.run([it and buffer.read(it) for it in order["inputs"]], channel, buffer)
-            if sum(output.nbytes for output in outputs) * COPIES_OF_AN_OUTPUT > model_memory:
+            if sum([output.nbytes for output in outputs]) * COPIES_OF_AN_OUTPUT > model_memory:
                 raise MemoryError
             buffer.end = 0
-            reply = {"Outputs": [buffer.write(output) for output in outputs]}
+            placed = tuple(map(buffer.write, outputs))
         except Exception as error:
             channel.refuse(as_fault(error))
         else:
             del outputs
-            channel.reply(reply)
+            channel.reply_with_outputs(placed)
     log.is_trial = notes.is_recording = False
     finalize(model)
     channel.reply(None)

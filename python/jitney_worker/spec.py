@@ -45,16 +45,13 @@ class Spec:
             raise Fault(f"output `{self.name}` holds a value that does not fit {self.datatype}")
         return converted
 
-    def check_shape(self, array: Array) -> Array:
-        fits = len(self.shape) == array.ndim and all(
-            isinstance(declared, str) or declared == size for declared, size in zip(self.shape, array.shape)
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        fits = len(self.shape) == len(shape) and all(
+            isinstance(declared, str) or declared == size for declared, size in zip(self.shape, shape)
         )
         if not fits:
             declared = [-1 if isinstance(size, str) else size for size in self.shape]
-            raise Fault(
-                f"output `{self.name}` is declared as {declared}, but has the shape {list(array.shape)}"
-            )
-        return array
+            raise Fault(f"output `{self.name}` is declared as {declared}, but has the shape {list(shape)}")
 
 
 def as_bytes(item: object) -> bytes:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from typing import TypeAlias
 
 Array: TypeAlias = NDArray[Any]
-# A tensor's datatype, shape, offset and length.
-Placed = dict[str, Any]
+# A tensor's datatype, shape, offset and length. The server reads it as it would an object with those fields.
+Placed = tuple[str, tuple[int, ...], int, int]
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
@@ -39,32 +39,27 @@ class Buffer:
         self.descriptor = descriptor
         self.end = 0
 
-    def read(self, placed: Placed) -> Array:
-        datatype, shape, offset, length = (
-            placed["datatype"],
-            placed["shape"],
-            placed["offset"],
-            placed["length"],
-        )
+    def read(self, placed: dict[str, Any]) -> Array:
+        datatype, offset, length = placed["datatype"], placed["offset"], placed["length"]
         if datatype not in DTYPES:
             raise Fault(f"NumPy has no {datatype}")
-        raw = np.empty(length, np.uint8)
-        done = 0
+        is_text = datatype == "BYTES"
+        array: Any = np.empty(length, np.uint8) if is_text else np.empty(placed["shape"], DTYPES[datatype])
+        done = os.preadv(self.descriptor, [array], offset)
         while done < length:
-            done += os.preadv(self.descriptor, [raw.data[done:]], offset + done)
-        if datatype == "BYTES":
-            return split_strings(raw.tobytes()).reshape(shape)
-        return raw.view(DTYPES[datatype]).reshape(shape)
+            done += os.preadv(self.descriptor, [memoryview(array).cast("B")[done:]], offset + done)
+        return split_strings(array.tobytes()).reshape(placed["shape"]) if is_text else array
 
     def write(self, array: Array) -> Placed:
         """Puts an array of one of the `DTYPES` after the last one. Set `end` to 0 to start again."""
-        datatype = DATATYPES[array.dtype]
-        raw = join_strings(array) if datatype == "BYTES" else array.ravel().view(np.uint8).data
-        offset, done = self.end, 0
-        while done < len(raw):
-            done += os.pwrite(self.descriptor, raw[done:], offset + done)
-        self.end += done
-        return {"datatype": datatype, "shape": array.shape, "offset": offset, "length": done}
+        datatype, offset = DATATYPES[array.dtype], self.end
+        raw: Any = join_strings(array) if datatype == "BYTES" else np.ascontiguousarray(array)
+        length = len(raw) if datatype == "BYTES" else raw.nbytes
+        done = os.pwrite(self.descriptor, raw, offset)
+        while done < length:
+            done += os.pwrite(self.descriptor, memoryview(raw).cast("B")[done:], offset + done)
+        self.end += length
+        return datatype, array.shape, offset, length
 
 
 def split_strings(raw: bytes) -> Array:

@@ -102,7 +102,8 @@ class TritonModel(Model):
 
 
 def join_rows(spec: Spec, pieces: tuple[Array, ...]) -> Array:
-    first = spec.check_shape(pieces[0])
+    first = pieces[0]
+    spec.check_shape(first.shape)
     if len(first) != 1:
         problem = f"output `{spec.name}` has {len(first)} rows for a request of one"
         raise Fault(f"{problem}; set `merge_requests` to false to allow that")

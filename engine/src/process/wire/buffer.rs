@@ -28,7 +28,7 @@ pub struct Buffer {
     size: usize,
 }
 
-/// Where a tensor lies in a buffer.
+/// Where a tensor lies in a buffer. A Python runner sends it as a list, so the order of the fields matters.
 #[derive(Serialize, Deserialize)]
 pub struct Placed {
     datatype: String,
