@@ -11,7 +11,9 @@ use super::cpu::CpuUse;
 
 /// A wake-up costs about as much as serving a small request, but no more than this many seconds.
 const DEAREST_WAKE_UP: f64 = 50e-6;
-/// A saturated server still loses the rest of its CPU time to gaps, wake-ups and batches that are not quite full.
+/// A saturated server still wakes up and runs small batches, so it makes only this share of the saving.
+const SAVED: f64 = 0.85;
+/// A saturated server still loses the rest of its CPU time to gaps.
 const USABLE_CPU: f64 = 0.9;
 /// However busy other programs are, the server is taken to get this share of its cores when it asks.
 const FAIR_SHARE: f64 = 0.5;
@@ -65,7 +67,7 @@ impl Interval {
     fn serving_cpu_needed(&self) -> f64 {
         let CpuUse { serving, wake_ups, .. } = self.cpu;
         let wake_up = (serving / (self.requests + wake_ups)).min(DEAREST_WAKE_UP);
-        serving - wake_ups * wake_up
+        serving - SAVED * wake_ups * wake_up
     }
 
     fn model_cpu_needed(&self, cores: f64) -> f64 {
@@ -73,7 +75,7 @@ impl Interval {
         let needed: f64 = self.pools.values().map(|pool| pool.needed).sum();
         // Any more than the runs could have used went to something else, such as loading a model.
         let used = (self.cpu.server + self.cpu.children - self.cpu.serving).clamp(0.0, busy * cores);
-        if busy > 0.0 { used * needed / busy } else { 0.0 }
+        if busy > 0.0 { used * (1.0 - SAVED * (1.0 - needed / busy)) } else { 0.0 }
     }
 
     fn usable_cpu(&self, cores: f64) -> f64 {
@@ -94,9 +96,9 @@ mod tests {
         let cases = [
             ("idle", [0, 0], [0.0, 0.0, 2.0], [0.0, 0.0], 0.0),
             ("a light model, saturated", [90_000, 2000], [1.85, 0.1, 0.05], [0.1, 0.1], 1.0),
-            ("the same, woken for each request", [22_000, 22_000], [0.9, 0.3, 0.8], [0.2, 0.01], 0.26),
+            ("the same, woken for each request", [22_000, 22_000], [0.9, 0.3, 0.8], [0.2, 0.01], 0.32),
             ("large requests, which no wake-up explains", [500, 1000], [0.95, 0.0, 1.05], [0.0, 0.0], 0.5),
-            ("busy workers with small batches", [1000, 0], [0.0, 2.0, 0.0], [2.0, 0.54], 0.3),
+            ("busy workers with small batches", [1000, 0], [0.0, 2.0, 0.0], [2.0, 0.54], 0.42),
             ("busy workers with full batches", [200, 0], [0.0, 2.0, 0.0], [2.0, 2.0], 1.0),
             ("workers that wait for a GPU", [1000, 1000], [0.1, 0.1, 1.8], [2.0, 1.5], 0.75),
             ("a neighbour takes a quarter of the CPU", [50_000, 0], [1.08, 0.0, 0.42], [0.0, 0.0], 0.8),
