@@ -98,6 +98,12 @@ impl Discovery {
 
     fn add_routing(&mut self, name: &str, stack: &Stack<'_>, serving: &[i64]) -> Result<(), ConfigError> {
         let labels = routing::labels(stack)?;
+        for (label, version) in labels.iter().filter(|(_, version)| !serving.contains(version)) {
+            self.warnings.push(format!(
+                "the label `{label}` of model `{name}` stands for version {version}, which does not serve; of the \
+                 versions that are there, `version_policy` chooses {serving:?}"
+            ));
+        }
         self.traffic.extend(routing::traffic(stack, &labels, serving)?.map(|shares| (name.into(), shares)));
         self.labels.insert(name.into(), labels);
         Ok(())

@@ -38,15 +38,16 @@ pub(crate) fn traffic(
                 "names `{name}`, which is no version; `version_labels` has {known:?}"
             )));
         };
-        if !serving.contains(&version) {
+        let Some(percent) = percent(share) else {
+            return Err(error(format!("must give `{name}` a percentage from 0 to 100, but got {share}")));
+        };
+        // A share of 0 must always work, since it is the way to withdraw a version.
+        if percent > 0.0 && !serving.contains(&version) {
             return Err(error(format!(
                 "has a share for version {version}, which does not serve; of the versions that are there, \
                  `version_policy` chooses {serving:?}"
             )));
         }
-        let Some(percent) = percent(share) else {
-            return Err(error(format!("must give `{name}` a percentage from 0 to 100, but got {share}")));
-        };
         *traffic.entry(version).or_default() += percent;
     }
 

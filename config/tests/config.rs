@@ -372,7 +372,8 @@ fn traffic_is_percentages_of_versions_that_serve() {
         ("{ stable = nan }", "but got NaN"),
         ("{ stabel = 100 }", r#"names `stabel`, which is no version; `version_labels` has ["canary", "#),
         ("{ 1 = 50, 2 = 50 }", "has a share for version 1, which does not serve"),
-        ("{ stable = 100, next = 0 }", "has a share for version 4, which does not serve"),
+        ("{ stable = 99, next = 1 }", "has a share for version 4, which does not serve"),
+        ("{ stable = 100, next = 0 }", "{2: 1.0}"),
     ];
     for (traffic, expected) in cases {
         let toml = format!(
@@ -380,7 +381,11 @@ fn traffic_is_percentages_of_versions_that_serve() {
              version_labels = {{ stable = 2, canary = 3, next = 4 }}\ntraffic = {traffic}",
             repository.path()
         );
-        let Config { traffic, broken, .. } = load("", &toml).unwrap();
+        let Config { traffic, broken, warnings, .. } = load("", &toml).unwrap();
+        assert!(
+            warnings.concat().contains("the label `next` of model `m` stands for version 4"),
+            "{warnings:?}"
+        );
         let found = traffic.get("m").map_or_else(|| broken[0].error.to_string(), |it| format!("{it:?}"));
         assert!(found.contains(expected), "{found}");
     }

@@ -105,10 +105,14 @@ impl Catalog {
 
         // A failure that stops start-up is printed as the server exits.
         let is_fatal = |model: &Broken| trigger == Trigger::StartUp && model.membership == Membership::Named;
-        for new in broken.iter().filter(|model| !self.broken.contains(model) && !is_fatal(model)) {
-            tracing::warn!("cannot use model `{}` as it is now: {}", new.name, new.error);
-            if !new.may_be_stray {
-                observer.found_broken(&new.name);
+        for model in broken.iter().filter(|model| !is_fatal(model)) {
+            let is_new = !self.broken.contains(model);
+            // Whoever asks for a reload must hear why it changed nothing.
+            if is_new || trigger == Trigger::Signal {
+                tracing::warn!("cannot use model `{}` as it is now: {}", model.name, model.error);
+            }
+            if is_new && !model.may_be_stray {
+                observer.found_broken(&model.name);
             }
         }
         self.broken = broken;

@@ -149,7 +149,9 @@ impl Registry {
         match self.models.get(name) {
             _ if !self.has_tried_all => Failure::loading(),
             Some(versions) => {
-                let labels = self.labels.get(name).into_iter().flat_map(Labels::keys).cloned();
+                let labels = self.labels.get(name).into_iter().flatten();
+                let labels =
+                    labels.filter(|(_, it)| versions.contains_key(it)).map(|(label, _)| label.clone());
                 let versions = list(versions.keys().map(i64::to_string).chain(labels).collect());
                 unknown(name, &format!("version {:.40} is not found; it has {versions}", version.to_string()))
             }

@@ -94,7 +94,7 @@ impl Entry {
                 tracing::event!(
                     target: TARGET,
                     $level,
-                    request_id = self.id,
+                    request_id = Some(&self.id).filter(|id| !id.is_empty()),
                     path = self.path,
                     model = self.model.as_ref().map(|(name, _)| name),
                     version = self.model.as_ref().map(|(_, version)| version),
