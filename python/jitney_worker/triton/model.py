@@ -72,7 +72,7 @@ class TritonModel(Model):
         return InferenceRequest("", 0, [Tensor._around(name, it) for name, it in named], self.output_names)
 
     def execute(self, requests: list[InferenceRequest], channel: Channel, buffer: Buffer) -> list[Any]:
-        count, caller.link = len(requests), (channel, buffer)
+        count, caller.link, caller.refusal = len(requests), (channel, buffer), None
         try:
             responses = self.model.execute(requests)
             if inspect.isawaitable(responses):
@@ -81,6 +81,9 @@ class TritonModel(Model):
         finally:
             with caller.lock:
                 caller.link = None
+        # A model that catches this has shown only its fallback, which says nothing of how it treats rows.
+        if caller.refusal is not None:
+            raise caller.refusal
         if not isinstance(responses, list) or len(responses) != count:
             raise Fault(f"`execute` must return a list with a response for each of its {count} requests")
         return responses

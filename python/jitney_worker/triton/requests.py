@@ -120,6 +120,8 @@ class Caller:
         # There is one only during `execute`. The lock keeps a model's threads in turn on it.
         self.link: tuple[Channel, Buffer] | None = None
         self.lock = threading.Lock()
+        # Of a call in the run that is under way.
+        self.refusal: TritonModelException | None = None
         self.waiting: list[tuple[InferenceRequest, asyncio.Future[InferenceResponse]]] = []
 
     def call(self, requests: list[InferenceRequest]) -> list[InferenceResponse]:
@@ -128,7 +130,8 @@ class Caller:
             if self.link is None:
                 raise TritonModelException("another model can be called only during `execute`")
             if log.is_trial:
-                raise TritonModelException("it calls other models, which get no made-up inputs")
+                self.refusal = TritonModelException("it calls other models, which get no made-up inputs")
+                raise self.refusal
             channel, buffer = self.link
             buffer.end = 0
             channel.reply({"Calls": [order(request, buffer) for request in requests]})

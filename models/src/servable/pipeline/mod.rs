@@ -114,7 +114,9 @@ impl Pipeline {
     fn find(&self, needed: Steps, found: &mut Found) -> Result<Callees, CallError> {
         let mut callees: Callees = vec![None; self.plan.names.len()];
         for at in needed.iter() {
-            callees[at] = Some(self.find_step(at, found).map_err(|error| self.plan.step_error(at, error))?);
+            let callee = self.find_step(at, found).map_err(|error| self.plan.step_error(at, error))?;
+            self.plan.check_datatypes(at, &*callee)?;
+            callees[at] = Some(callee);
         }
         Ok(callees)
     }

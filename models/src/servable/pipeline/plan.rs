@@ -10,7 +10,10 @@ use super::{
     steps::{self, Steps},
     wiring::{Link, Wiring},
 };
-use crate::servable::{call::CallError, public_signature::PublicSignature};
+use crate::servable::{
+    call::{CallError, Callee},
+    public_signature::PublicSignature,
+};
 
 pub(crate) struct Plan {
     pub(super) config: Arc<PipelineConfig>,
@@ -54,6 +57,26 @@ impl Plan {
 
     pub(super) fn step_error(&self, at: usize, error: CallError) -> CallError {
         CallError::Step { step: describe(&self.config, at), error: Box::new(error) }
+    }
+
+    /// Another version than the one that was checked at load may differ, which is no fault of the caller's.
+    pub(super) fn check_datatypes(&self, at: usize, callee: &dyn Callee) -> Result<(), CallError> {
+        if callee.version() == self.versions[at] {
+            return Ok(());
+        }
+        let (step, signature) = (&self.wiring.steps[at], callee.signature());
+        for (links, specs) in [(&step.inputs, &signature.inputs), (&step.outputs, &signature.outputs)] {
+            for link in links {
+                let wanted = self.wiring.wires[link.wire].spec.datatype;
+                if let Some(spec) = specs.iter().find(|it| it.name == link.name && it.datatype != wanted) {
+                    let version = callee.version();
+                    let problem =
+                        format!("its version {version} has {spec}, but the pipeline needs {wanted}");
+                    return Err(self.step_error(at, CallError::worded(problem)));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// In the order that they were listed.

@@ -126,3 +126,21 @@ async fn one_version_is_drawn_for_a_request_however_deep_its_steps_are() {
     }
     assert_eq!(factors, BTreeSet::from([4, 9]));
 }
+
+#[tokio::test]
+async fn a_canary_with_another_datatype_gives_no_answer() {
+    let folder = Folder::with_versions(&[("m", &[2])]);
+    folder.write(
+        "repo/m/3/model.onnx",
+        onnx::compile("input x INT64[N,1]\n y = Cast(x) to=INT32\n output y INT32[N,1]"),
+    );
+    let toml = "models.m = { path = 'repo/m', version_policy = 'all', traffic = { 2 = 55, 3 = 45 } }\n\
+                models.p.steps = ['m']";
+    folder.write("p.toml", toml);
+    let server = folder.start("serve --config p.toml").await;
+    let mut answers = BTreeSet::new();
+    for _ in 0..40 {
+        answers.insert(server.infer("p", "x INT64 [[1]]").await.status);
+    }
+    assert_eq!(Vec::from_iter(answers), [200, 500]);
+}

@@ -105,3 +105,23 @@ async fn a_call_sends_and_gets_what_tritons_clients_do() {
     }
     through("broken").await.assert_error(503, "model `broken` is not ready");
 }
+
+#[tokio::test]
+async fn a_caller_with_a_fallback_is_not_batched_on_the_strength_of_that() {
+    let code = "
+        def execute(self, requests):
+            x = np.concatenate([x_of(it) for it in requests])
+            try:
+                x = pb.InferenceRequest(model_name='sum', inputs=[pb.Tensor('x', x)]).exec().output_tensors()[0].as_numpy()
+            except Exception:
+                pass
+            return [reply(row[None]) for row in x]";
+    let folder = Folder::empty();
+    folder.write_triton("m", TRITON_INTEGERS, code);
+    let sum = "input x INT64[N,1]\n all = ReduceSum(x)\n y = Add(x, all)\n output y INT64[N,1]";
+    folder.write("repo/sum/1/model.onnx", onnx::compile(sum));
+    let server = folder.serve_python("repo --num-batch-threads 1 --intra-op-threads 1").await;
+    let answers = join_all((0..40).map(|x| server.y("m", x))).await;
+    assert_eq!(answers, Vec::from_iter((0..40).map(|x| Ok(2 * x))));
+    assert_eq!(server.metric("batches_total model=m reason=alone").await, 40.0);
+}
