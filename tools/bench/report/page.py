@@ -16,6 +16,7 @@ from tools.bench.rounds import NO_SERVER, rates
 from tools.bench.servers.launchers import DEFAULTS, PEERS, TUNED
 from tools.bench.steps.duels import TRITON
 from tools.bench.steps.flood import END, FLOOD_END, Flood, share_of_peak
+from tools.bench.steps.saturation import SHARES, TOLERANCE
 from tools.bench.steps.shared_memory import SHARED, SOCKET
 from tools.bench.steps.targets import RACES
 from tools.bench.texts import TEXT_WORKLOADS
@@ -57,12 +58,13 @@ def machine(results: Result) -> str:
         "the targets": results["targets"],
         **{f"{it.title} against other servers": results["measured"][name] for name, it in WORKLOADS.items()},
         "images, tiny's lone caller and start-up": results["duels"],
-        "Python models and pipelines": results.get("python", {}),
-        "shared memory": results.get("shared-memory", {}),
+        "Python models and pipelines": results["python"],
+        "shared memory": results["shared-memory"],
         "memory": results["memory"],
         "the batcher's CPU time": results["micro"],
         "embeddings": results["embeddings"],
         "pictures": results["pictures"],
+        "the saturation gauge": results["saturation"],
         "defaults against tuning": results["defaults"],
         "overload": results["overload"],
         "growth": results["growth"],
@@ -135,8 +137,6 @@ def shared_memory(results: Result) -> str:
     def line(title: str, seconds: Result) -> list[str]:
         return [title, ranged(seconds[SHARED], duration), ratio(seconds[SHARED], seconds[SOCKET])]
 
-    if not results.get("shared-memory"):
-        return "`tools/run bench --steps shared-memory report` measures these."
     lines = (line(*it) for it in results["shared-memory"]["p50_seconds"].items())
     return table(["Workload", "Median latency", "Against the socket"], lines)
 
@@ -163,15 +163,22 @@ def embeddings(results: Result) -> str:
 
 
 def pictures(results: Result) -> str:
-    if not results["pictures"]:
-        return "`tools/run bench --steps pictures report` measures these."
-
     def line(title: str, runs: Result) -> list[str]:
         ours, target = runs[DEFAULTS], verdict(PICTURES_TARGET, runs, DEFAULTS, ["mosec"])
         return [title, typical_rate(ours), rate_ratio(ours, runs["mosec"]), target]
 
     lines = (line(it.title, results["pictures"]["workloads"][it.name]["runs"]) for it in PICTURE_WORKLOADS)
     return table(["Model", "Pictures/s", "Against mosec", "Target"], lines)
+
+
+def saturation(results: Result) -> str:
+    def cell(it: Result) -> str:
+        is_near = abs(it["gauge"] - it["truth"]) <= TOLERANCE
+        return f"{it['gauge']:.0%} at {it['truth']:.0%}{'' if is_near else ', missed'}"
+
+    readings = results["saturation"]["readings"]
+    lines = ([WORKLOADS[name].title, *map(cell, each)] for name, each in readings.items())
+    return table(["Model", *(f"Aiming at {share:.0%}" for share in SHARES)], lines)
 
 
 def interference(results: Result) -> str:
@@ -289,6 +296,7 @@ BLOCKS: dict[str, Callable[[Result], str]] = {
         embeddings,
         interference,
         pictures,
+        saturation,
         defaults,
         flood,
         overload,

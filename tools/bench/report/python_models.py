@@ -29,8 +29,5 @@ def lines(contest: Contest, result: Result) -> Iterator[list[str]]:
 
 
 def python_models(results: Result) -> str:
-    measured = results.get("python", {})
-    rows = [line for name, it in CONTESTS.items() if name in measured for line in lines(it, measured[name])]
-    if not rows:
-        return "`tools/run bench --steps python report` measures these."
+    rows = [line for name, it in CONTESTS.items() for line in lines(it, results["python"][name])]
     return table(["Workload", "Jitney", "Against", "Target"], rows)
