@@ -1,6 +1,14 @@
 //! What a task request's body says about which model it is for. It is read before that model is known.
 
-use crate::{error::Error, json::Reader, pictures::starts_as_a_picture};
+use crate::{
+    error::{Error, Result, invalid},
+    json::Reader,
+};
+
+/// How JPEG, PNG and WebP files start in base64.
+const PICTURE_STARTS: [&[u8]; 6] = [b"/9j/", br"\/9j\/", b"_9j_", b"iVBORw0KGgo", b"UklGR", b"data:image"];
+/// No word is this long, and no picture's base64 is shorter.
+const SHORTEST_FILE: usize = 44;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Envelope {
@@ -19,8 +27,10 @@ pub enum BodyKind {
     Ranking,
     /// Its `inputs` have a `source_sentence`.
     Similarity,
-    /// Its `inputs` start with a picture in base64.
+    /// One of its `inputs` is a picture in base64.
     Pictures,
+    /// One of them is a URL, or base64 of something else. It may be a text, or have been meant as a picture.
+    TextOrPictures,
     /// Any other JSON object.
     Items,
 }
@@ -41,11 +51,45 @@ impl Envelope {
                 }
                 reader.skip()
             }),
-            ("inputs", _) if starts_as_a_picture(reader.clone()) => {
-                reader.skip().map(|()| kind = BodyKind::Pictures)
-            }
+            ("inputs", Some(b'[')) => reader.array(|reader| kind.skip_item(reader)),
+            ("inputs", _) => kind.skip_item(reader),
             _ => reader.skip(),
         });
         Self { model: model.filter(|name| !name.is_empty()), kind, problem: read.err() }
+    }
+}
+
+impl BodyKind {
+    fn skip_item(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        let text = reader.rest().strip_prefix(b"\"").unwrap_or_default();
+        let is_base64 =
+            |start: &[u8]| start.iter().all(|it| it.is_ascii_alphanumeric() || br"+/-_\".contains(it));
+        let is_url = (text.starts_with(b"http:") || text.starts_with(b"https:"))
+            && text.iter().find(|it| b" \"".contains(it)) == Some(&b'"');
+        if PICTURE_STARTS.iter().any(|start| text.starts_with(start)) {
+            *self = Self::Pictures;
+        } else if *self == Self::Items && (text.get(..SHORTEST_FILE).is_some_and(is_base64) || is_url) {
+            *self = Self::TextOrPictures;
+        }
+        reader.skip()
+    }
+}
+
+/// An option in the URL's `query` would be ignored. A gateway's own keys there are harmless.
+pub fn check_query(query: &str) -> Result<()> {
+    const OPTIONS: [&str; 9] = [
+        "dimensions",
+        "function_to_apply",
+        "normalize",
+        "prompt_name",
+        "raw_scores",
+        "top_k",
+        "top_n",
+        "truncate",
+        "truncation_direction",
+    ];
+    match query.split('&').filter_map(|pair| pair.split('=').next()).find(|key| OPTIONS.contains(key)) {
+        Some(key) => Err(invalid(format_args!("`{key}` is not read from the URL; send it in a JSON body"))),
+        None => Ok(()),
     }
 }

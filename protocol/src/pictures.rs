@@ -81,15 +81,9 @@ impl Reply {
     }
 }
 
-/// A file's bytes leave no room for options, so callers try the URL's `query`. A gateway's own keys there are harmless.
-pub fn check_query(query: &str) -> Result<()> {
-    let is_an_option = |key: &&str| ["top_k", "function_to_apply", "raw_scores", "normalize"].contains(key);
-    match query.split('&').filter_map(|pair| pair.split('=').next()).find(is_an_option) {
-        Some(key) => Err(invalid(format_args!(
-            "`{key}` is not read from the URL; send JSON, with it beside the picture's base64 in `inputs`"
-        ))),
-        None => Ok(()),
-    }
+/// Whether a body starts as a JPEG, PNG or WebP file does.
+pub fn is_a_picture(body: &[u8]) -> bool {
+    matches!(body, [0xff, 0xd8, ..] | [0x89, b'P', b'N', b'G', ..] | [b'R', b'I', b'F', b'F', ..])
 }
 
 fn picture(reader: &mut Reader<'_>) -> Result<Bytes> {
@@ -107,11 +101,4 @@ fn picture(reader: &mut Reader<'_>) -> Result<Bytes> {
     let file = decode_base64(encoded)
         .map_err(|error| invalid(format_args!("it is not a picture in base64: {error}")));
     file.map(Bytes::from)
-}
-
-/// Whether the next string, or a list's first, starts as a JPEG, PNG or WebP file does in base64.
-pub(crate) fn starts_as_a_picture(mut reader: Reader<'_>) -> bool {
-    let starts: [&[u8]; 6] = [b"/9j/", br"\/9j\/", b"_9j_", b"iVBORw0KGgo", b"UklGR", b"data:image"];
-    reader.eat(b"[");
-    reader.eat(b"\"") && starts.iter().any(|start| reader.rest().starts_with(start))
 }

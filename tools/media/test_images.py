@@ -104,6 +104,9 @@ def test_every_form_decodes_as_in_pillow_and_is_refused_if_cut_short(tmp_path):
             differences[path.name] = np.abs(np.ravel(embed(server, path).json()) - expected.ravel()).max()
 
             file = path.read_bytes()
-            reply = requests.post(f"{server.url}/embed", io.BytesIO(file[: len(file) * 3 // 4]), timeout=60)
-            assert (reply.status_code, "corrupt or cut short" in reply.text) == (400, True), path.name
+            # Some tools close a JPEG that they could not finish.
+            closed = [file[: len(file) // 2] + b"\xff\xd9"] if path.suffix == ".jpg" else []
+            for cut in [file[: len(file) * 3 // 4], *closed]:
+                reply = requests.post(f"{server.url}/embed", io.BytesIO(cut), timeout=60)
+                assert (reply.status_code, "corrupt or cut short" in reply.text) == (400, True), path.name
     assert {name: it for name, it in differences.items() if it > (3 if name.endswith(".jpg") else 0)} == {}

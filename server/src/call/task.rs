@@ -99,6 +99,7 @@ fn fits(task: Option<Task>, kind: BodyKind) -> bool {
         BodyKind::Ranking => task == Some(Task::Rerank),
         BodyKind::Similarity => task == Some(Task::Embed),
         BodyKind::Items => matches!(task, Some(Task::Embed | Task::Classify)),
+        BodyKind::TextOrPictures => fits(task, BodyKind::Items) || fits(task, BodyKind::Pictures),
         BodyKind::Pictures | BodyKind::Raw => task.is_some_and(Task::takes_pictures),
     }
 }

@@ -14,6 +14,7 @@ mod orientation;
 mod picture;
 mod preprocess;
 mod processor;
+mod scans;
 mod timm;
 
 pub(crate) use files::files_beside;

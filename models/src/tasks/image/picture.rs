@@ -12,7 +12,7 @@ use zune_jpeg::{
     zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions},
 };
 
-use super::{chunks, orientation};
+use super::{chunks, orientation, scans};
 
 /// The most that a PNG's decoder may take for what is not the picture, such as compressed text.
 const PNG_WORKING_BYTES: u64 = 16 << 20;
@@ -113,6 +113,11 @@ impl<'a> Picture<'a> {
     pub fn decode(self, whitens_key: bool) -> Result<RgbImage, String> {
         let Self { width, height, file, .. } = self;
         let mut pixels = match self.decoder {
+            Decoder::Jpeg(decoder)
+                if decoder.buffers_all_coefficients() != Some(false) && scans::are_missing(file) =>
+            {
+                return Err(corrupt("it ends before its last scan"));
+            }
             Decoder::Jpeg(mut decoder) => decoder.decode().map_err(corrupt)?,
             Decoder::Other(decoder) => to_rgb(DynamicImage::from_decoder(decoder).map_err(corrupt)?, file),
         };

@@ -134,6 +134,27 @@ async fn a_file_that_is_sent_in_another_way_is_told_the_right_one() {
     assert_eq!(server.post("/embed?key=k", &file).await.status, 200);
 }
 
+#[tokio::test]
+async fn what_was_meant_as_a_picture_never_gets_a_text_models_answer() {
+    let folder = Folder::empty().with_text_model("words", text::ENCODER, &[]);
+    folder.write("mirror/mirror.onnx", onnx::compile(MIRROR));
+    folder.write("mirror/preprocessor_config.json", unchanged().to_string());
+    let (server, file) = (folder.start("serve words mirror/mirror.onnx").await, plain(RED, 4, Png));
+    let gif = STANDARD.encode([&b"GIF89a"[..], &[0; 40]].concat());
+    let cases = [
+        (json!(["", STANDARD.encode(&file)]), "inputs[0]"),
+        (json!(gif), "choose one of"),
+        (json!(["a", "https://example.com/cat.jpg"]), "choose one of"),
+    ];
+    for (inputs, expected) in cases {
+        server.post("/embed", json!({ "inputs": inputs }).to_string()).await.assert_error(400, expected);
+    }
+    let sentence = json!({ "inputs": ["https://example.com is a site", "a ".repeat(40)] }).to_string();
+    assert_eq!(server.post("/embed", &sentence).await.status, 200);
+    server.post("/embed?normalize=false", &sentence).await.assert_error(400, "`normalize` is not read");
+    server.post("/models/words/embed", &file).await.assert_error(400, "takes text in JSON");
+}
+
 /// A JPEG of a few hundred bytes whose header declares a square of this side.
 fn jpeg_that_declares(side: u16) -> Vec<u8> {
     let mut file = plain(RED, 8, Jpeg);
@@ -193,7 +214,7 @@ async fn a_bad_picture_is_refused_by_its_place() {
         (
             "/models/mirror/predict",
             json!({ "inputs": good }),
-            "`mirror` serves /embed, /, /v2/models/mirror/infer, but",
+            "`mirror` serves /embed, /, /invocations, /v2/models/mirror/infer, but",
         ),
     ];
     for (route, body, expected) in bodies {

@@ -7,7 +7,11 @@ use std::pin::pin;
 
 use axum::{extract::Request, response::Response};
 use jitney_models::{Model, Task};
-use jitney_protocol::{envelope::Envelope, headers::path_segment, pictures::check_query};
+use jitney_protocol::{
+    envelope::{Envelope, check_query},
+    headers::path_segment,
+    pictures::is_a_picture,
+};
 
 use super::{
     job::{Described, Handler, Job, Prepared, TaskRoute},
@@ -74,9 +78,10 @@ async fn try_to_answer(
         if !(route.suits)(model) {
             return Err(refusal(model, route.path));
         }
-        if model.image().is_some() {
-            query?;
+        if model.image().is_none() && is_a_picture(&body) {
+            return Err(invalid(format!("model `{}` takes text in JSON, and no pictures", model.name())));
         }
+        query?;
         Ok(Job { app, served: &served, body, kind: envelope.kind, lease: lease.move_to(&served.account)? })
     };
     let (protocol, prepare) = match route.handler {
@@ -124,7 +129,8 @@ fn protocol_of(task: Option<Task>) -> Protocol {
 fn refusal(model: &Model, path: &str) -> Failure {
     let served = ROUTES.iter().filter(|route| route.operation.is_some() && (route.suits)(model));
     let for_tensors = format!("/v2/models/{}/infer", path_segment(model.name()));
-    let routes = Vec::from_iter(served.map(|route| route.path).chain([&*for_tensors])).join(", ");
+    let routes =
+        Vec::from_iter(served.map(|route| route.path).chain(["/invocations", &*for_tensors])).join(", ");
     let reason = model.why_no_task().map_or(String::new(), |reason| format!("{reason}. It "));
     invalid(format!("model `{}` {reason}serves {routes}, but not {path}", model.name()))
 }

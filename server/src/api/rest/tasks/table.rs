@@ -136,7 +136,9 @@ async fn any_task(job: Job<'_>) -> Result<Prepared<'_>, Failure> {
         (Some(Task::EmbedImage | Task::ClassifyImage), _) => pictures::prepare(job).await,
         (Some(Task::Embed), BodyKind::Similarity) => text::prepare(job, tei::decode_similarity).await,
         (Some(Task::Embed), _) => embed(job).await,
-        (Some(Task::Rerank), kind) if kind != BodyKind::Items || !classifies(model) => {
+        (Some(Task::Rerank), kind)
+            if !matches!(kind, BodyKind::Items | BodyKind::TextOrPictures) || !classifies(model) =>
+        {
             text::prepare(job, rerank::decode_request).await
         }
         (Some(Task::Rerank | Task::Classify) | None, _) => {
