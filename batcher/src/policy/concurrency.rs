@@ -16,6 +16,8 @@ const WINDOW: usize = 32;
 const DECAY: f64 = 0.9;
 /// A batch waits for at most this fraction of the time that it might save, since the saving is uncertain.
 const WAIT_FRACTION: f64 = 0.4;
+/// Callers are kept in one batch while all their rows add less than this fraction to a run's fixed cost.
+const FLAT_COST: f64 = 0.1;
 /// Less work than this, in seconds, is not worth waking another worker for.
 const MIN_WORK_PER_WORKER: f64 = 100e-6;
 
@@ -68,12 +70,23 @@ impl Concurrency {
     /// Until when the `waiting` requests should wait for one more, if they should.
     pub fn wait_until(&self, waiting: &Totals, free_workers: usize, forecast: &Forecast) -> Option<Instant> {
         let present = waiting.requests + self.running_requests;
+        let absent = self.peak().saturating_sub(present) as f64;
+        let patience = WAIT_FRACTION * forecast.fixed_cost();
+        if absent > 0.0
+            && self.gap * absent < patience
+            && self.belong_together(waiting, free_workers, forecast)
+        {
+            // A pause in the stream would leave every absent caller behind, so each of them is worth a wait.
+            return Some(
+                self.last_change? + duration(patience * (absent / waiting.requests as f64).min(1.0)),
+            );
+        }
         // There is no need to wait if each absent caller could have a free worker of its own.
         if present + free_workers > self.peak() || !Heuristic::WaitForCallers.is_on() {
             return None;
         }
         // One more request saves a run's fixed cost, and delays every request that is waiting.
-        let longest_wait = WAIT_FRACTION * forecast.fixed_cost() / waiting.requests as f64;
+        let longest_wait = patience / waiting.requests as f64;
         let per_worker = || self.divide(self.peak(), MIN_WORK_PER_WORKER, waiting, free_workers, forecast);
         let pays = self.gap < longest_wait && waiting.requests < per_worker().ceil() as usize;
         pays.then_some(self.last_change? + duration(longest_wait))
@@ -88,17 +101,35 @@ impl Concurrency {
         if waiting.has_parts() {
             return of_present.ceil() as usize;
         }
+        if self.belong_together(waiting, free_workers, forecast) {
+            return usize::MAX;
+        }
         let of_peak = self.divide(self.peak(), MIN_WORK_PER_WORKER, waiting, free_workers, forecast);
         of_peak.ceil().min(of_present.round()) as usize
     }
 
+    /// Whether one run for all the callers takes hardly longer than a run for one. More runs would then gain nothing,
+    /// and would leave no worker free for a caller who comes late.
+    fn belong_together(&self, waiting: &Totals, free_workers: usize, forecast: &Forecast) -> bool {
+        let fixed_cost = forecast.fixed_cost();
+        fixed_cost > MIN_WORK_PER_WORKER
+            && self.peak() > free_workers + self.running_batches
+            && work(self.peak(), waiting, forecast) < FLAT_COST * fixed_cost
+            && Heuristic::WaitForCallers.is_on()
+    }
+
     /// Divides `tasks` tasks like the `waiting` ones among the workers, giving each at least `min_work` seconds.
     fn divide(&self, tasks: usize, min_work: f64, waiting: &Totals, free: usize, forecast: &Forecast) -> f64 {
-        let next = waiting.next_batch;
-        let one_task = Run::new(next.rows as f64 / next.tasks as f64, next.mean_length());
-        let work = tasks as f64 * (forecast.seconds(one_task) - forecast.fixed_cost());
+        let work = work(tasks, waiting, forecast);
         let available = if Heuristic::DivideAmongWorkers.is_on() { free + self.running_batches } else { 1 };
         let workers = ((work / min_work) as usize).clamp(1, available);
         (tasks as f64 / workers as f64).max(1.0)
     }
+}
+
+/// The seconds that `tasks` tasks like the `waiting` ones add to a run.
+fn work(tasks: usize, waiting: &Totals, forecast: &Forecast) -> f64 {
+    let next = waiting.next_batch;
+    let one_task = Run::new(next.rows as f64 / next.tasks as f64, next.mean_length());
+    tasks as f64 * (forecast.seconds(one_task) - forecast.fixed_cost())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::simulator::{Call, ONE_ROW, World, simulate};
-use super::workloads::{ACCELERATED, MINILM, MODELS, Model, TINY};
+use super::workloads::{ACCELERATED, FOREST, MINILM, MODELS, Model, TINY};
 use crate::cost::CostCurve;
 use crate::policy::QueuePolicy;
 use crate::types::Settings;
@@ -28,7 +28,9 @@ fn throughput(model: &Model, workers: usize, callers: usize, settings: Settings)
 
 #[test]
 fn the_defaults_match_the_best_throughput() {
-    for (model, workers) in MODELS.iter().flat_map(|model| WORKERS.map(|workers| (model, workers))) {
+    for (model, workers) in
+        MODELS.iter().chain([&FOREST]).flat_map(|model| WORKERS.map(|workers| (model, workers)))
+    {
         for callers in [1, 3, 8, 20, 64] {
             let throughput = |settings| throughput(model, workers, callers, settings);
             let share = throughput(Settings::default()) / grid(model).map(throughput).fold(0.0, f64::max);
@@ -39,7 +41,9 @@ fn the_defaults_match_the_best_throughput() {
 
 #[test]
 fn the_defaults_are_close_to_the_best_p99_at_half_capacity() {
-    for (model, workers) in MODELS.iter().flat_map(|model| WORKERS.map(|workers| (model, workers))) {
+    for (model, workers) in
+        MODELS.iter().chain([&FOREST]).flat_map(|model| WORKERS.map(|workers| (model, workers)))
+    {
         let rate = model.ideal_rate(workers) / 2.0;
         let seconds = 0.0..2000.0 / rate;
         let p99 = |settings| {
@@ -49,7 +53,7 @@ fn the_defaults_are_close_to_the_best_p99_at_half_capacity() {
         let ratio = p99(Settings::default()).div_duration_f64(grid(model).map(p99).min().unwrap());
         // With eight workers and a mostly fixed cost, a short fixed wait does better than the automatic one.
         let expected = match (model.name, workers) {
-            ("tiny", 8) => 1.4..1.5,
+            ("tiny" | "forest", 8) => 1.4..1.5,
             ("accelerated", 8) => 1.3..1.45,
             _ => 0.0..1.2,
         };
@@ -78,6 +82,18 @@ fn a_closed_loop_is_gathered_and_leaves_with_its_last_caller() {
             assert_eq!(pair[1].at, last_caller.at.max(pair[0].ends), "{}", model.name);
         }
     }
+}
+
+#[test]
+fn callers_of_a_flat_cost_stay_together_through_a_pause() {
+    let world = FOREST.world(2, Settings::default());
+    let call = |micros| Call { at: Duration::from_micros(micros), ..ONE_ROW };
+    let stream = |start: u64, pause: u64| {
+        (0..64).map(move |at| call(start + 10 * at + if at < 40 { 0 } else { pause }))
+    };
+    let calls = (0..64).map(|_| call(0)).chain(stream(7500, 0)).chain(stream(15_500, 600));
+    let history = simulate(&World { noise: 0.0, ..world }, calls);
+    assert_eq!(Vec::from_iter(history.batches.iter().map(|batch| batch.rows)), [64; 3]);
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::types::Settings;
 pub const TINY: Model = Model { name: "tiny", micros: [4.4, 0.005, 0.0], lengths: Lengths::None };
 pub const MLP: Model = Model { name: "mlp", micros: [90.0, 50.0, 0.0], lengths: Lengths::None };
 pub const MINILM: Model = Model { name: "MiniLM", micros: [1900.0, 0.0, 230.0], lengths: Lengths::All(32) };
+/// A scikit-learn forest of 100 trees, on a Xeon.
+pub const FOREST: Model = Model { name: "forest", micros: [7000.0, 2.0, 0.0], lengths: Lengths::None };
 
 pub const MIXED_MINILM: Model =
     Model { name: "mixed-length MiniLM", lengths: Lengths::LogNormal { median: 20.0, sigma: 0.8 }, ..MINILM };
