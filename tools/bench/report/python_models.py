@@ -29,5 +29,6 @@ def lines(contest: Contest, result: Result) -> Iterator[list[str]]:
 
 
 def python_models(results: Result) -> str:
-    rows = [line for name, it in CONTESTS.items() for line in lines(it, results["python"][name])]
+    measured = results["python"]
+    rows = [line for name, it in CONTESTS.items() if name in measured for line in lines(it, measured[name])]
     return table(["Workload", "Jitney", "Against", "Target"], rows)
