@@ -115,7 +115,7 @@ impl<C: Clone> Scheduler<C> {
         self.queues[id].as_ref().is_some_and(|member| member.queue.is_overloaded)
     }
 
-    /// Says whether a request of one row with no deadline would be admitted, and what it could expect.
+    /// Says whether a request of up to `rows` with no deadline would be admitted, and what it could expect.
     pub fn check(&mut self, id: QueueId, now: Instant, level: Level, rows: usize) -> Result<Outlook, Error> {
         let pool = self.load_beside(id, now)?;
         self.change(id, |member| member.queue.check(now, level, rows, pool)).unwrap_or(Err(Error::Closed))

@@ -14,7 +14,7 @@ mod orientation;
 mod picture;
 mod preprocess;
 mod processor;
-mod scans;
+mod segments;
 mod timm;
 
 pub(crate) use files::files_beside;

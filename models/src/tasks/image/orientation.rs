@@ -5,10 +5,11 @@ use std::io::Read;
 use flate2::read::ZlibDecoder;
 use image::metadata::Orientation;
 
-use super::chunks;
+use super::{chunks, segments};
 
 const XMP_KEY: &[u8] = b"tiff:Orientation";
 const EXIF_PREFIX: &[u8] = b"Exif\0\0";
+const EXIF_MARKER: u8 = 0xe1;
 const ORIENTATION_TAG: u32 = 0x112;
 /// The name of the text in which ImageMagick keeps a PNG's EXIF, in hexadecimal.
 const PROFILE_KEY: &[u8] = b"Raw profile type exif\0";
@@ -21,12 +22,10 @@ pub(super) fn of(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
     number.and_then(|it| Orientation::from_exif(it.try_into().ok()?)).unwrap_or(Orientation::NoTransforms)
 }
 
-/// From the start of a JPEG's first block of EXIF. Its decoder keeps only the last.
+/// A JPEG's first block of EXIF. Its decoder keeps only the last.
 pub(super) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
-    (0..file.len()).find_map(|at| match &file[at..] {
-        [0xff, 0xe1, _, _, block @ ..] => block.strip_prefix(EXIF_PREFIX),
-        _ => None,
-    })
+    segments::of(file)
+        .find_map(|(marker, data)| data.strip_prefix(EXIF_PREFIX).filter(|_| marker == EXIF_MARKER))
 }
 
 /// The EXIF in one of a PNG's texts.

@@ -12,7 +12,7 @@ use zune_jpeg::{
     zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions},
 };
 
-use super::{chunks, orientation, scans};
+use super::{chunks, orientation, segments};
 
 /// The most that a PNG's decoder may take for what is not the picture, such as compressed text.
 const PNG_WORKING_BYTES: u64 = 16 << 20;
@@ -114,7 +114,7 @@ impl<'a> Picture<'a> {
         let Self { width, height, file, .. } = self;
         let mut pixels = match self.decoder {
             Decoder::Jpeg(decoder)
-                if decoder.buffers_all_coefficients() != Some(false) && scans::are_missing(file) =>
+                if decoder.buffers_all_coefficients() != Some(false) && segments::lacks_scans(file) =>
             {
                 return Err(corrupt("it ends before its last scan"));
             }

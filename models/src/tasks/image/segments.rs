@@ -1,14 +1,15 @@
-//! Whether a progressive JPEG has all of its scans. Its decoder takes one that stops early, if an end marker follows.
+//! The segments of a JPEG file, for what its decoder misses.
 
 const PROGRESSIVE_FRAME: u8 = 0xc2;
 const START_OF_SCAN: u8 = 0xda;
 const END: u8 = 0xd9;
 
-/// Whether some coefficient of some component never gets its last bit.
-pub(super) fn are_missing(file: &[u8]) -> bool {
+/// Whether some coefficient of a progressive file never gets its last bit. The decoder takes one that stops early, if
+/// an end marker follows.
+pub(super) fn lacks_scans(file: &[u8]) -> bool {
     // For each component's id, a bit for each coefficient that is still to come.
     let mut awaited = [0u64; 256];
-    for (marker, data) in segments(file) {
+    for (marker, data) in of(file) {
         match (marker, data) {
             (PROGRESSIVE_FRAME, [_, _, _, _, _, _, components @ ..]) => {
                 components.chunks_exact(3).for_each(|it| awaited[usize::from(it[0])] = u64::MAX);
@@ -24,7 +25,7 @@ pub(super) fn are_missing(file: &[u8]) -> bool {
 }
 
 /// Each marker that has data, with that data. The coded pixels between them hold no such marker.
-fn segments(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub(super) fn of(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
         let at = rest.windows(2).position(|it| matches!(it, [0xff, 0xc0..=0xcf | END..=0xfe]))?;
         let &[_, marker, high, low] = rest[at..].first_chunk().filter(|it| it[1] != END)?;
@@ -51,8 +52,8 @@ mod tests {
             // What follows the end may be another picture.
             let file =
                 |kind| [frame(kind), scans[..count].concat(), vec![0xff, END], scans.concat()].concat();
-            assert_eq!(are_missing(&file(PROGRESSIVE_FRAME)), count < scans.len(), "{count}");
-            assert!(!are_missing(&file(0xc0)));
+            assert_eq!(lacks_scans(&file(PROGRESSIVE_FRAME)), count < scans.len(), "{count}");
+            assert!(!lacks_scans(&file(0xc0)));
         }
     }
 }
