@@ -6,7 +6,7 @@ use crate::types::{Error, Settings, Task};
 /// A run's fixed cost in tokens, when it was not measured. A small transformer on one core takes about this long to
 /// read its weights.
 const RUN_OVERHEAD: usize = 16;
-/// Noise can make a curve show no fixed cost, and no two lengths would then ever share a batch.
+/// Less than this counts as not measured. Noise can hide the fixed cost, and no two lengths would then share a batch.
 const MIN_RUN_OVERHEAD: usize = 4;
 /// A request may wait for one batch and run in the next, and the machine may be at half speed.
 const RUNS_PER_LATENCY_TARGET: f64 = 4.0;
@@ -68,9 +68,10 @@ impl QueuePolicy {
                 tokens = Some(fitting(curve.per_token).min(tokens.unwrap_or(usize::MAX)));
             }
         }
-        let run_overhead = merging.map_or(RUN_OVERHEAD, |curve| {
-            ((curve.fixed / curve.per_token) as usize).max(MIN_RUN_OVERHEAD).min(bounds.tokens)
-        });
+        let run_overhead = merging
+            .map(|curve| (curve.fixed / curve.per_token) as usize)
+            .filter(|&tokens| tokens >= MIN_RUN_OVERHEAD)
+            .map_or(RUN_OVERHEAD, |tokens| tokens.min(bounds.tokens));
         let max_task_rows = match (settings.enable_large_batch_splitting, &curve) {
             (true, _) => None,
             (false, Some(_)) => settings.given_batch_size(),
